@@ -1,0 +1,1 @@
+"""What tokenweir decides: the conversation view, the cost model and the policies. No I/O."""

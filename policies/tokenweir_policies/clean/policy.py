@@ -1,0 +1,146 @@
+"""Compacts tool results and tidies user text, each the same way every time it is sent."""
+
+import functools
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+
+import msgspec
+from pydantic import Field
+
+from tokenweir_policies.clean.tool_results import compact, keep_fields
+from tokenweir_policies.clean.user_text import UserTextRules, tidy
+from tokenweir_policies.contract import Change, Policy, PolicySettings, Settings, Turn
+from tokenweir_policies.conversation import Dialect, Message, ToolCall, tool_results
+from tokenweir_policies.memo import compute
+from tokenweir_policies.tool_output import source_of
+
+
+class UserTextSettings(Settings):
+    collapse_whitespace: bool = False
+    """Runs of spaces and of blank lines become one. Indentation stays."""
+    strip_emoji: bool = False
+    """Removes emoji, unless they are the whole message."""
+    strip_invisible: bool = False
+    """Removes zero-width, direction and control characters."""
+    max_chars: int | None = Field(default=None, ge=20)
+    """Longer prose loses its middle. Fenced code and up to 20 identifiers from there stay."""
+
+
+class CleanSettings(PolicySettings):
+    tool_results: bool = True
+    """Compacts tool results without loss."""
+    keep_fields: dict[str, list[str]] = Field(default_factory=dict)
+    """By tool name or pattern, the fields to keep from its JSON result, such as `items.sku`."""
+    user_text: UserTextSettings = UserTextSettings()
+
+
+class Rules(msgspec.Struct, frozen=True, omit_defaults=True, cache_hash=True):
+    tool_results: bool = True
+    keep_fields: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    user_text: UserTextRules | None = None
+
+
+NO_RULES = Rules(tool_results=False)
+
+
+class Note(msgspec.Struct, frozen=True):
+    spans: list[tuple[int, Rules]]
+    """From which message on each set of rules holds. New settings reach only new messages."""
+
+
+_decode_note = msgspec.msgpack.Decoder(Note).decode
+
+# A message's index, and how to clean it.
+Task = tuple[int, tuple[Rules, ToolCall | None]]
+
+
+class Clean(Policy[CleanSettings]):
+    name = "clean"
+    purpose = "compacts tool results; tidies user text once user_text is set"
+    settings_type = CleanSettings
+
+    def __init__(self, settings: CleanSettings) -> None:
+        super().__init__(settings)
+        user_text = UserTextRules(**settings.user_text.model_dump())
+        self._rules = Rules(
+            settings.tool_results,
+            tuple((tool, tuple(paths)) for tool, paths in settings.keep_fields.items()),
+            user_text if user_text != UserTextRules() else None,
+        )
+
+    async def on_request(self, turn: Turn) -> Change | None:
+        return await self._clean(turn, self._rules)
+
+    async def repeat(self, turn: Turn) -> Change | None:
+        return await self._clean(turn, NO_RULES)
+
+    async def _clean(self, turn: Turn, rules: Rules) -> Change:
+        prompt, spans = turn.prompt, self._spans(turn, rules)
+        messages = prompt.messages
+        tasks = _tasks(messages, spans)
+        if not tasks:
+            return Change(prompt, "nothing to clean", Note(spans))
+        if unseen := [task for task in tasks if task[1] not in messages[task[0]].derived]:
+            size = sum(len(messages[index].text) for index, _ in unseen)
+            await compute(size, functools.partial(_prepare, prompt.dialect, messages, unseen))
+
+        cleaned, count = list(messages), 0
+        floor = turn.tariff.cache.min_tokens if turn.tariff.rewards_reuse else 0
+        tokens, counted = prompt.preamble.tokens, 0
+        for index, how in tasks:
+            if (shorter := messages[index].derived[how]) is None:
+                continue
+            if tokens < floor and how[0] == Rules():
+                # A prompt kept just below the cache's minimum pays full price on every turn.
+                tokens += sum(message.tokens for message in cleaned[counted:index])
+                counted = index
+                if tokens + shorter.tokens < floor <= tokens + messages[index].tokens:
+                    continue
+            cleaned[index] = shorter
+            count += 1
+        if not count:
+            return Change(prompt, "nothing gets shorter", Note(spans))
+        return Change(prompt.with_messages(cleaned), f"shortened {count} messages", Note(spans))
+
+    def _spans(self, turn: Turn, rules: Rules) -> list[tuple[int, Rules]]:
+        if turn.inherited is None:
+            return [(0, rules)]
+        note = turn.note(self.name)
+        spans = _decode_note(note).spans if note else [(0, NO_RULES)]
+        if spans[-1][1] == rules:
+            return spans
+        if not turn.is_warm and not turn.original.is_signed:
+            return [(0, rules)]
+        return spans if turn.is_repeat else [*spans, (turn.inherited.length, rules)]
+
+
+def _tasks(messages: Sequence[Message], spans: list[tuple[int, Rules]]) -> list[Task]:
+    tasks: list[Task] = []
+    ends = [start for start, _ in spans[1:]] + [len(messages)]
+    for (start, rules), end in zip(spans, ends, strict=True):
+        if rules.tool_results or rules.keep_fields:
+            tasks += [(i, (rules, call)) for i, call in tool_results(messages) if start <= i < end]
+        if rules.user_text:
+            tasks += [(i, (rules, None)) for i in range(start, end) if messages[i].role == "user"]
+            tasks.sort(key=lambda task: task[0])
+    return tasks
+
+
+def _prepare(dialect: Dialect, messages: Sequence[Message], tasks: list[Task]) -> None:
+    for index, (rules, call) in tasks:
+        message = messages[index]
+        if message.role == "user" and rules.user_text:
+            edited = dialect.edit_text(message, functools.partial(tidy, rules=rules.user_text))
+            is_better = edited is not message
+        else:
+            edited = dialect.edit_text(message, functools.partial(_shorten, rules=rules, call=call))
+            is_better = edited.tokens < message.tokens
+        message.derived[rules, call] = edited if is_better else None
+
+
+def _shorten(text: str, rules: Rules, call: ToolCall | None) -> str:
+    for tool, paths in rules.keep_fields:
+        if call and fnmatchcase(call.name, tool):
+            text = keep_fields(text, paths)
+            break
+    return compact(text, source_of(call)) if rules.tool_results else text

@@ -1,0 +1,130 @@
+"""The view of a request that policies work on, whichever API it arrived through."""
+
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import Any, Literal, NamedTuple, Protocol
+
+from msgspec import Raw
+
+Role = Literal["system", "user", "assistant", "tool"]
+
+_tokens_of = attrgetter("tokens")
+
+
+class ToolCall(NamedTuple):
+    id: str
+    name: str
+    arguments: str
+
+
+@dataclass(slots=True, eq=False)
+class Message:
+    """One message. Requests that send the same bytes share one instance, so never change it."""
+
+    raw: bytes
+    """The message as it goes on the wire."""
+    role: Role
+    """Developer messages count as `system`, and legacy function results as `tool`."""
+    text: str
+    tokens: int
+    digest: bytes
+    """Identifies what the model reads. Cache markers and JSON spelling are not part of it."""
+    calls: tuple[ToolCall, ...] = ()
+    call_id: str = ""
+    has_attachment: bool = False
+    """Carries an image, a file, audio or anything else that is not text."""
+    has_marker: bool = False
+    has_reasoning: bool = False
+    is_signed: bool = False
+    """Carries signed thinking, which binds everything sent before it."""
+    derived: dict[Hashable, Any] = field(default_factory=dict)
+    """What policies have worked out from this message, so that they do it once."""
+
+
+class Preamble(NamedTuple):
+    """What the model reads before the messages: tool definitions and the output schema."""
+
+    digest: bytes = b""
+    tokens: int = 0
+    has_tools: bool = False
+    has_marker: bool = False
+
+
+class Dialect(Protocol):
+    """Writes messages in one API's spelling. Edits keep every field that they do not name."""
+
+    def compose(self, role: Role, text: str, *, with_reasoning: bool = False) -> Message: ...
+
+    def edit_text(self, message: Message, edit: Callable[[str], str]) -> Message:
+        """Applies `edit` to each text part."""
+
+    def replace_text(self, message: Message, text: str) -> Message: ...
+
+    def mark_for_cache(self, message: Message) -> Message | None:
+        """None if the message has nowhere to carry a marker."""
+
+
+@dataclass(slots=True, eq=False)
+class Conversation:
+    dialect: Dialect
+    model: str
+    fields: Mapping[str, Raw]
+    """The whole request in the dialect's spelling, unparsed and in the client's order."""
+    preamble: Preamble
+    messages: Sequence[Message]
+    tokens: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.tokens = self.preamble.tokens + total_tokens(self.messages)
+
+    def with_messages(self, messages: Sequence[Message]) -> "Conversation":
+        return Conversation(self.dialect, self.model, self.fields, self.preamble, messages)
+
+    def tokens_before(self, index: int) -> int:
+        return self.preamble.tokens + total_tokens(self.messages[:index])
+
+    @property
+    def instructions_end(self) -> int:
+        """The number of leading system messages."""
+        for index, message in enumerate(self.messages):
+            if message.role != "system":
+                return index
+        return len(self.messages)
+
+    @property
+    def opening_end(self) -> int:
+        """The index just after the first user message."""
+        for index, message in enumerate(self.messages):
+            if message.role == "user":
+                return index + 1
+        return len(self.messages)
+
+    @property
+    def is_signed(self) -> bool:
+        return any(map(attrgetter("is_signed"), self.messages))
+
+    @property
+    def has_markers(self) -> bool:
+        return self.preamble.has_marker or any(map(attrgetter("has_marker"), self.messages))
+
+
+def total_tokens(messages: Sequence[Message]) -> int:
+    return sum(map(_tokens_of, messages))
+
+
+def starts_group(messages: Sequence[Message], index: int) -> bool:
+    """Whether a cut just before `index` keeps every reply whole and with its tool results."""
+    role = messages[index].role
+    return role != "tool" and not (index and role == "assistant" == messages[index - 1].role)
+
+
+def tool_results(messages: Sequence[Message]) -> Iterator[tuple[int, ToolCall | None]]:
+    """Each result's index and its call. Clients reuse ids, so the nearest call with the id wins."""
+    calls: dict[str, ToolCall] = {}
+    for index, message in enumerate(messages):
+        if message.calls:
+            for call in message.calls:
+                calls[call.id] = call
+        elif message.role == "tool":
+            yield index, calls.get(message.call_id)

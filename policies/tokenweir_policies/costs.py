@@ -1,0 +1,89 @@
+"""The cost model that every policy and the accounts share. Money is in billionths of a dollar."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+NANOS_PER_USD = 10**9
+
+CacheMode = Literal["none", "automatic", "markers"]
+
+
+class Usage(NamedTuple):
+    """Tokens of one call. `cached` and `written` are parts of `input`; `reasoning` of `output`."""
+
+    input: int = 0
+    cached: int = 0
+    written: int = 0
+    output: int = 0
+    reasoning: int = 0
+
+
+class Price(NamedTuple):
+    """Billionths of a dollar per token."""
+
+    input: float
+    cached_input: float
+    cache_write: float
+    output: float
+
+    @classmethod
+    def per_million(
+        cls, input: float, cached_input: float | None, cache_write: float | None, output: float
+    ) -> "Price":
+        """From dollars per million tokens. A cache price that is not given is the input price."""
+        usd = (input, cached_input, cache_write, output)
+        return cls(*(1000 * (input if value is None else value) for value in usd))
+
+
+# Stand-ins for a model with no known price. They steer decisions, and are never booked.
+TYPICAL_PRICE = Price.per_million(2, 0.2, 2.5, 10)
+TYPICAL_CHEAP_PRICE = Price.per_million(0.2, 0.02, 0.25, 1)
+
+
+class PromptCache(NamedTuple):
+    mode: CacheMode = "automatic"
+    min_tokens: int = 1024
+    lifetime_seconds: float = 1800
+
+
+@dataclass(frozen=True, slots=True)
+class Tariff:
+    """What one model costs at one upstream."""
+
+    price: Price
+    cache: PromptCache
+    is_known: bool = True
+    long_prompt_prices: tuple[tuple[int, Price], ...] = ()
+    """Prices for the whole call once the prompt is longer than so many tokens, ascending."""
+    context_tokens: int | None = None
+
+    def price_at(self, prompt_tokens: float) -> Price:
+        price = self.price
+        for threshold, higher in self.long_prompt_prices:
+            if prompt_tokens > threshold:
+                price = higher
+        return price
+
+    def bill(self, usage: Usage) -> int:
+        price = self.price_at(usage.input)
+        return round(
+            (usage.input - usage.cached - usage.written) * price.input
+            + usage.cached * price.cached_input
+            + usage.written * price.cache_write
+            + usage.output * price.output
+        )
+
+    @property
+    def rewards_reuse(self) -> bool:
+        return self.cache.mode != "none" and self.price.cached_input < self.price.input
+
+    def prompt_cost(self, tokens: float, reused: float, *, cached: bool) -> float:
+        """The price of a prompt whose first `reused` tokens the vendor saw a moment ago.
+
+        `cached` says whether the vendor's cache is in play for this request at all.
+        """
+        price = self.price_at(tokens)
+        if not cached or tokens < self.cache.min_tokens:
+            return tokens * price.input
+        read = min(reused, tokens) if reused >= self.cache.min_tokens else 0
+        return read * price.cached_input + (tokens - read) * price.cache_write

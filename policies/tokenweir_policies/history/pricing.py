@@ -1,0 +1,91 @@
+"""What a checkpoint would remove, and what it would cost.
+
+Nobody knows how long a conversation will go on. So, like someone who rents skis until the rent
+has reached the price of a pair, `history` checkpoints once the old turns have cost as much as
+the checkpoint will.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tokenweir_policies.contract import Turn
+from tokenweir_policies.conversation import Conversation, Message, starts_group, total_tokens
+from tokenweir_policies.costs import Usage
+from tokenweir_policies.history.layout import as_note
+from tokenweir_policies.history.settings import HistorySettings
+from tokenweir_policies.history.summary import TOKENS_PER_WORD, source_tokens
+
+DIGEST_FRAME_TOKENS = 50
+_INSTRUCTION_TOKENS = 150
+_MIN_GAIN_SHARE = 0.1
+# The vendor's tokenizer may count less than ours.
+_CACHE_MINIMUM_MARGIN = 1.1
+
+
+class Offer(NamedTuple):
+    rent: float
+    """What the tokens that it removes cost this request."""
+    price: float
+    is_worthwhile: bool
+
+
+def latest_cut(turn: Turn, settings: HistorySettings, keep_recent: int) -> int:
+    """Where the recent turns begin: always between whole groups."""
+    prompt = turn.prompt
+    messages, opening = prompt.messages, prompt.opening_end
+    cut = max(opening, len(messages) - keep_recent)
+    if turn.uses_cache and turn.tariff.rewards_reuse and settings.max_tokens is None:
+        # Below the cache's minimum, a short prompt costs more than a long one.
+        needed = turn.tariff.cache.min_tokens * _CACHE_MINIMUM_MARGIN - summary_tokens(settings) / 2
+        needed -= prompt.tokens_before(opening) + total_tokens(messages[cut:])
+        while needed > 0 and cut > opening:
+            cut -= 1
+            needed -= messages[cut].tokens
+    while opening < cut < len(messages) and not starts_group(messages, cut):
+        cut -= 1
+    return cut
+
+
+def summary_tokens(settings: HistorySettings) -> int:
+    return round(settings.summary_words * TOKENS_PER_WORD)
+
+
+def notes_gain(prompt: Conversation, results: Sequence[int]) -> tuple[int, int]:
+    """The tokens that shortening these results removes, and the index of the first to change."""
+    messages = prompt.messages
+    gains = {at: messages[at].tokens - as_note(prompt, messages[at]).tokens for at in results}
+    return sum(gains.values()), next((at for at, gain in gains.items() if gain), len(messages))
+
+
+def summary_call_cost(turn: Turn, settings: HistorySettings, turns: Sequence[Message]) -> int:
+    reading = sum(map(source_tokens, turns)) + summary_tokens(settings) + _INSTRUCTION_TOKENS
+    # The call is never repeated, so where the vendor caches it pays for a write and gains nothing.
+    helper = turn.helper.tariff
+    written = reading if helper.cache.mode == "automatic" else 0
+    return helper.bill(Usage(reading, written=written, output=summary_tokens(settings)))
+
+
+def offer(
+    turn: Turn, settings: HistorySettings, size: int, gain: int, unchanged: int, call: float = 0
+) -> Offer:
+    """Prices removing `gain` tokens from a prompt of `size`, whose first `unchanged` stay."""
+    after = size - gain
+    added = max(0, size - turn.reused_tokens)
+    as_it_is = turn.prompt_cost(size, turn.reused_tokens)
+    once_settled = turn.prompt_cost(after, max(0, after - added))
+    rewritten = turn.prompt_cost(after, min(unchanged, turn.reused_tokens))
+    return Offer(
+        rent=max(0, as_it_is - once_settled),
+        price=call + max(0, rewritten - once_settled),
+        is_worthwhile=gain >= max(settings.min_gain_tokens, _MIN_GAIN_SHARE * size),
+    )
+
+
+def new_input_cost(turn: Turn, tokens: float) -> float:
+    price = turn.tariff.price
+    return tokens * (price.cache_write if turn.uses_cache else price.input)
+
+
+def reopening_cost(turn: Turn, full: Conversation) -> float:
+    """The price of going back to the whole history, taking none of it to be cached."""
+    return new_input_cost(turn, full.tokens - full.tokens_before(full.opening_end))

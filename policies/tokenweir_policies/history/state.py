@@ -1,0 +1,53 @@
+"""What `history` carries from one turn to the next. Long texts are stored apart, by key."""
+
+import msgspec
+
+
+class Summary(msgspec.Struct, frozen=True, array_like=True):
+    key: bytes
+    end: int
+    """It covers the messages before this index."""
+    ordered_at: float
+
+
+class Recalled(msgspec.Struct, frozen=True, array_like=True):
+    before: int
+    """The index of the message that asked."""
+    key: bytes
+    turns: tuple[int, ...]
+
+
+class State(msgspec.Struct, omit_defaults=True):
+    # The checkpoint in use.
+    cut: int = 0
+    """The digest replaces the messages between the opening and this index."""
+    digest: bytes | None = None
+    summary: Summary | None = None
+    noted: int = 0
+    """Long tool results before this index are shortened."""
+    kept: tuple[int, ...] = ()
+    """Messages that are neither replaced nor shortened."""
+    recalls: tuple[Recalled, ...] = ()
+
+    # Towards the next one.
+    ordered: Summary | None = None
+    summary_rent: float = 0
+    """What the turns that a summary would replace have cost, less what recalling them would."""
+    notes_rent: float = 0
+    """The same, for what shortening old tool results would remove."""
+    review_at: int = 0
+    """The prompt size at which to work out again what a summary would gain."""
+    setbacks: int = 0
+    """Failed summaries and reopenings. Each doubles the rent needed."""
+
+    @property
+    def has_checkpoint(self) -> bool:
+        return bool(self.cut or self.noted)
+
+    def text_keys(self) -> list[bytes]:
+        summaries = [summary.key for summary in (self.summary, self.ordered) if summary]
+        digests = [self.digest] if self.digest else []
+        return [*digests, *summaries, *(recalled.key for recalled in self.recalls)]
+
+
+decode_state = msgspec.msgpack.Decoder(State).decode

@@ -1,0 +1,3 @@
+from tokenweir.cli import app
+
+app(prog_name="tokenweir")

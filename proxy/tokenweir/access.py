@@ -1,0 +1,124 @@
+"""Who is calling: which app, and with whose key."""
+
+import hashlib
+import hmac
+import ipaddress
+from dataclasses import dataclass
+
+from aiohttp import web
+from multidict import CIMultiDict
+
+from tokenweir import headers
+from tokenweir.config.model import DEFAULT_APP, Config
+from tokenweir.errors import ApiError
+from tokenweir.upstreams import Upstream
+from tokenweir_policies.chain import Chain
+
+_HASHED = "sha256:"
+# These separate one key's projects, which must not share stored text either.
+_SCOPING = (*headers.CREDENTIALS, "openai-organization", "openai-project")
+
+
+@dataclass(frozen=True, slots=True)
+class App:
+    name: str
+    team: str | None
+    has_keys: bool
+    chain: Chain
+    scenes: dict[str, Chain]
+
+
+@dataclass(slots=True)
+class Caller:
+    app: App
+    has_app_key: bool
+    scope: bytes
+    """A hash of the app and the credential."""
+    headers: CIMultiDict[str]
+
+    def headers_for(self, upstream: Upstream) -> CIMultiDict[str]:
+        if key := upstream.settings.api_key:
+            return CIMultiDict(self.headers, Authorization=f"Bearer {key.get_secret_value()}")
+        return self.headers
+
+
+class Access:
+    def __init__(self, config: Config) -> None:
+        self.apps = {name: _build_app(config, name) for name in (DEFAULT_APP, *config.apps)}
+        self._default = self.apps[config.default_app]
+        self._by_key = {
+            key_hash(key.get_secret_value()): self.apps[name]
+            for name, app in config.apps.items()
+            for key in app.keys
+        }
+        self._holds_vendor_key = any(upstream.api_key for upstream in config.upstreams.values())
+        self._admin_token = config.admin_token
+
+    def admit(self, request: web.BaseRequest, app_name: str | None) -> Caller:
+        """`app_name` is the one in the request's path, if any."""
+        app = self._default if app_name is None else self.apps.get(app_name)
+        if app is None:
+            raise ApiError(404, "app_not_found", f"There is no app named `{app_name}`.")
+        given = [request.headers.get(name, "") for name in _SCOPING]
+        owner = self._owner(given[: len(headers.CREDENTIALS)]) if self._by_key else None
+        forwarded = headers.passed_on(request.headers)
+        if owner is not None:
+            if app_name is not None and owner is not app:
+                raise ApiError(403, "wrong_app", f"This key is not for the app `{app_name}`.")
+            app = owner
+            for name in _SCOPING:
+                forwarded.popall(name, None)
+        elif app.has_keys or self._holds_vendor_key:
+            raise ApiError(401, "invalid_api_key", "Send an app key of this proxy as the API key.")
+        identity = "\n".join([app.name, request.query_string, *given])
+        return Caller(app, owner is not None, _sha256(identity), forwarded)
+
+    def admit_admin(self, request: web.BaseRequest, listens_on_loopback: bool) -> None:
+        if self._admin_token is None:
+            if not listens_on_loopback:
+                message = "Set `admin_token` in the config to open this page off loopback."
+                raise ApiError(403, "admin_token_not_set", message)
+        elif not hmac.compare_digest(
+            _sha256(_bare(request.headers.get("authorization", ""))),
+            _sha256(self._admin_token.get_secret_value()),
+        ):
+            raise ApiError(401, "invalid_admin_token", "Send the admin token as a bearer token.")
+
+    def _owner(self, credentials: list[str]) -> App | None:
+        for credential in filter(None, credentials):
+            if app := self._by_key.get(_sha256(_bare(credential)).hex()):
+                return app
+        return None
+
+
+def key_hash(configured: str) -> str:
+    if configured.startswith(_HASHED):
+        return configured.removeprefix(_HASHED).lower()
+    return _sha256(configured).hex()
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _bare(credential: str) -> str:
+    return credential[7:].strip() if credential[:7].lower() == "bearer " else credential
+
+
+def _sha256(text: str) -> bytes:
+    return hashlib.sha256(text.encode(errors="surrogateescape")).digest()
+
+
+def _build_app(config: Config, name: str) -> App:
+    settings = config.apps.get(name)
+    scenes = settings.scenes if settings else {}
+    return App(
+        name,
+        settings.team if settings else None,
+        has_keys=bool(settings and settings.keys),
+        chain=Chain(config.policies_for(name), config.mode),
+        scenes={scene: Chain(config.policies_for(name, scene), config.mode) for scene in scenes},
+    )

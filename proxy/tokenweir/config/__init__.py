@@ -1,0 +1,1 @@
+"""The settings file: its model and its one loader."""

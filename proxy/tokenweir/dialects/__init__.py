@@ -1,0 +1,1 @@
+"""The wire formats behind the conversation view."""

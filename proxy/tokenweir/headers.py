@@ -1,0 +1,37 @@
+"""Which headers cross the proxy."""
+
+from multidict import CIMultiDict, CIMultiDictProxy, istr
+
+REQUEST_ID = istr("x-tokenweir-request-id")
+POLICIES = istr("x-tokenweir-policies")
+COST = istr("x-tokenweir-cost-usd")
+SAVED = istr("x-tokenweir-saved-usd")
+SCENE = istr("x-tokenweir-scene")
+SESSION = istr("x-tokenweir-session")
+SKIP = istr("x-tokenweir-skip")
+
+CREDENTIALS = ("authorization", "api-key", "x-api-key", "x-goog-api-key")
+
+_OURS = "x-tokenweir-"
+_OF_ONE_CONNECTION = frozenset(
+    "connection keep-alive proxy-authenticate proxy-authorization proxy-connection te trailer "
+    "transfer-encoding upgrade http2-settings host expect content-length accept-encoding "
+    "alt-svc".split()
+)
+# aiohttp hands us these bodies decoded.
+_DECODED = frozenset(("gzip", "deflate", "br", "zstd", "identity"))
+
+
+def passed_on(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:
+    """The headers of a request or a response, as the next hop should get them."""
+    kept = headers.copy()
+    for name in headers:
+        lower = name.lower()
+        if lower in _OF_ONE_CONNECTION or lower.startswith(_OURS):
+            kept.popall(name, None)
+    if (connection := headers.get("connection", "keep-alive")) != "keep-alive":
+        for name in connection.split(","):
+            kept.popall(name.strip(), None)
+    if headers.get("content-encoding", "").lower() in _DECODED:
+        del kept["content-encoding"]
+    return kept

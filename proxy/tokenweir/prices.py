@@ -1,0 +1,77 @@
+"""Finds a model's price: in the config, else in the table that genai-prices bundles."""
+
+import contextlib
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
+from decimal import Decimal
+from fnmatch import fnmatchcase
+
+from genai_prices.data_snapshot import get_snapshot
+from genai_prices.types import ModelInfo, ModelPrice, TieredPrices
+
+from tokenweir.config.model import PriceSettings
+from tokenweir_policies.costs import Price, PromptCache, Tariff
+
+_PRICE_KEYS = ("input_mtok", "cache_read_mtok", "cache_write_mtok", "output_mtok")
+
+
+def best_match(model: str, patterns: Iterable[str]) -> str | None:
+    """An exact name wins, then the longest pattern."""
+    matches = [pattern for pattern in patterns if pattern == model or fnmatchcase(model, pattern)]
+    return max(matches, key=lambda pattern: (pattern == model, len(pattern)), default=None)
+
+
+def find_tariff(
+    overrides: Mapping[str, PriceSettings],
+    base_url: str,
+    model: str,
+    cache: PromptCache,
+    now: float,
+    service_tier: str | None,
+) -> Tariff | None:
+    listed = _listed_model(base_url, model)
+    context = listed.context_window if listed else None
+    if (name := best_match(model, overrides)) is not None:
+        return Tariff(
+            Price.per_million(**overrides[name].model_dump()), cache, context_tokens=context
+        )
+    if listed is None:
+        return None
+    tier = {"service_tier": service_tier} if service_tier else None
+    prices = listed.get_prices(datetime.fromtimestamp(now, UTC), tier)
+    if getattr(prices, "input_mtok", None) is None:
+        return None
+    thresholds = {
+        tier.start
+        for key in _PRICE_KEYS
+        if isinstance(price := getattr(prices, key, None), TieredPrices)
+        for tier in price.tiers
+    }
+    long_prompts = tuple((start, _price_above(prices, start)) for start in sorted(thresholds))
+    return Tariff(_price_above(prices, 0), cache, True, long_prompts, context)
+
+
+def _listed_model(base_url: str, model: str) -> ModelInfo | None:
+    """At the vendor that the URL names; behind any other URL, at the model's maker."""
+    table = get_snapshot()
+    url: str | None = base_url
+    try:
+        table.find_provider(None, None, url)
+    except LookupError:
+        url = None
+    with contextlib.suppress(LookupError):
+        return table.find_provider_model(model, None, None, url)[1]
+    return None
+
+
+def _price_above(prices: ModelPrice, tokens: int) -> Price:
+    input, cached, written, output = (
+        _at(getattr(prices, key, None), tokens) for key in _PRICE_KEYS
+    )
+    return Price.per_million(input or 0, cached, written, output or 0)
+
+
+def _at(price: Decimal | TieredPrices | None, tokens: int) -> float | None:
+    if isinstance(price, TieredPrices):
+        price = [price.base, *(tier.price for tier in price.tiers if tier.start <= tokens)][-1]
+    return None if price is None else float(price)

@@ -1,0 +1,129 @@
+"""The HTTP surface. Every API request passes through `Proxy.handle`, and is booked there."""
+
+import asyncio
+import logging
+import re
+from collections.abc import AsyncIterator
+from urllib.parse import unquote
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from tokenweir import headers
+from tokenweir.access import Access
+from tokenweir.accounting import Entry, Sink
+from tokenweir.call import Call
+from tokenweir.completions import complete
+from tokenweir.config.model import Config
+from tokenweir.errors import ApiError, bad_request
+from tokenweir.relay import relay
+from tokenweir.services import Services
+from tokenweir.upstreams import Upstreams
+from tokenweir_policies.tokens import encoding
+
+log = logging.getLogger(__name__)
+
+_API_PATH = re.compile(r"(?:/apps/([^/?]+))?/v1(/[^?]*)(?:\?.*)?")
+_MAX_LABEL_CHARS = 128
+_CLIENT_LEFT = 499
+
+
+class Proxy:
+    services: Services
+
+    def __init__(self, config: Config, *, listens_on_loopback: bool) -> None:
+        self.access, self.upstreams = Access(config), Upstreams(config)
+        self.max_body_bytes = round(config.max_body_mb * 2**20)
+        self._listens_on_loopback = listens_on_loopback
+
+    async def handle(self, request: web.Request) -> web.StreamResponse:
+        entry = Entry()
+        try:
+            response = await self._serve(request, entry)
+        except ApiError as error:
+            entry.status, entry.outcome = error.status, error.code
+            response = error.response()
+        except (asyncio.CancelledError, ConnectionError):
+            entry.status, entry.outcome = entry.status or _CLIENT_LEFT, "client_left"
+            raise asyncio.CancelledError from None
+        except Exception:
+            log.exception("request %s failed", entry.request_id)
+            entry.status, entry.outcome = 500, "internal_error"
+            response = ApiError(500, entry.outcome, "The proxy failed; see its log.").response()
+        finally:
+            self.services.accountant.book(entry)
+        if not response.prepared:
+            response.headers[headers.REQUEST_ID] = entry.request_id
+        return response
+
+    async def _serve(self, request: web.Request, entry: Entry) -> web.StreamResponse:
+        if (path := _API_PATH.fullmatch(request.raw_path)) is None:
+            message = "There is nothing here. The base URL ends in /v1 or /apps/NAME/v1."
+            raise ApiError(404, "not_found", message)
+        segments = [part for part in re.split(r"[/\\]", unquote(path[2])) if part]
+        if ".." in segments or "." in segments:
+            raise bad_request("The path must not contain `.` or `..` segments.")
+        entry.endpoint = _label("/".join(segments)) or ""
+        caller = self.access.admit(request, path[1] and unquote(path[1]))
+        entry.app, entry.team = caller.app.name, caller.app.team
+        entry.scene = _label(request.headers.get(headers.SCENE))
+        entry.session = _label(request.headers.get(headers.SESSION))
+        tail, body = request.raw_path[path.start(2) :], await self._read_body(request)
+        call = Call(
+            request, tail, body, caller, entry, self.upstreams, self.services, self.max_body_bytes
+        )
+        is_chat = entry.endpoint == "chat/completions" and request.method == "POST"
+        return await (complete(call) if is_chat else relay(call))
+
+    async def _read_body(self, request: web.Request) -> bytes:
+        try:
+            if (request.content_length or 0) <= self.max_body_bytes:
+                return await request.read()
+        except web.HTTPRequestEntityTooLarge:
+            pass
+        except (web.RequestPayloadError, HttpProcessingError):
+            raise bad_request("The body does not match its Content-Encoding or length.") from None
+        limit = self.max_body_bytes / 2**20
+        raise ApiError(413, "request_too_large", f"The request is larger than {limit:g} MB.")
+
+    async def health(self, request: web.Request) -> web.Response:
+        return web.json_response({"status": "ok"})
+
+    async def metrics(self, request: web.Request) -> web.Response:
+        try:
+            self.access.admit_admin(request, self._listens_on_loopback)
+        except ApiError as error:
+            return error.response()
+        page = generate_latest(self.services.metrics.registry)
+        return web.Response(body=page, headers={"Content-Type": CONTENT_TYPE_LATEST})
+
+
+PROXY = web.AppKey("proxy", Proxy)
+
+
+def create_app(
+    config: Config, *, listens_on_loopback: bool = True, sinks: tuple[Sink, ...] = ()
+) -> web.Application:
+    """`sinks` receive every booked entry, beside the log and the metrics."""
+    encoding()  # loads now, and not during the first request
+    proxy = Proxy(config, listens_on_loopback=listens_on_loopback)
+
+    async def run_services(app: web.Application) -> AsyncIterator[None]:
+        proxy.services = Services(config, sinks)
+        yield
+        await proxy.services.close()
+
+    app = web.Application(client_max_size=proxy.max_body_bytes + 1)
+    app[PROXY] = proxy
+    app.cleanup_ctx.append(run_services)
+    app.router.add_get("/healthz", proxy.health)
+    app.router.add_get("/metrics", proxy.metrics)
+    app.router.add_post("/v1/chat/completions", proxy.handle)  # found without a pattern match
+    app.router.add_route("*", r"/{path:[\s\S]*}", proxy.handle)
+    return app
+
+
+def _label(text: str | None) -> str | None:
+    """A caller's own word for something, made safe to store."""
+    return text[:_MAX_LABEL_CHARS].encode(errors="replace").decode() if text else None

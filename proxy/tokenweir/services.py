@@ -1,0 +1,85 @@
+"""What requests share for as long as the process runs."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+
+from tokenweir.accounting import Accountant, Sink
+from tokenweir.config.model import Config
+from tokenweir.dialects.chat import ChatDialect
+from tokenweir.logs import RequestLog
+from tokenweir.metrics import Metrics
+from tokenweir.stores.embedded import EmbeddedStore
+from tokenweir.upstreams import open_session
+from tokenweir_policies.memo import Memo
+
+log = logging.getLogger(__name__)
+
+BACKOFF_SECONDS = 600
+_MAX_BACKGROUND_JOBS = 256
+_SWEEP_SECONDS = 60
+_JOB_GRACE_SECONDS = 5
+
+
+class Backoffs:
+    """The rewrites that a vendor has refused lately, by app and model."""
+
+    def __init__(self) -> None:
+        self._until = Memo[tuple[str, str, str], float](2**20, lambda key, _: 200 + len(key[1]))
+
+    def start(self, app: str, model: str, rewrite: str) -> None:
+        log.warning("%s refused our %s for %s; pausing that for ten minutes", model, rewrite, app)
+        self._until.put((app, model, rewrite), time.time() + BACKOFF_SECONDS)
+
+    def holds(self, app: str, model: str, rewrite: str) -> bool:
+        until = self._until.get((app, model, rewrite))
+        return until is not None and until > time.time()
+
+
+class Services:
+    def __init__(self, config: Config, extra_sinks: tuple[Sink, ...] = ()) -> None:
+        self.store = EmbeddedStore(
+            config.data_dir / "state.sqlite",
+            max_bytes=round(config.state_mb * 2**20),
+            idle_seconds=config.state_idle_hours * 3600,
+        )
+        self.http = open_session()
+        self.chat = ChatDialect()
+        self.metrics = Metrics()
+        self.backoffs = Backoffs()
+        self._log = RequestLog()
+        logs = [self._log] if config.log_requests else []
+        self.accountant = Accountant([self.metrics, *logs, *extra_sinks])
+        self.jobs: set[asyncio.Task[None]] = set()
+        self._sweeper = asyncio.create_task(self._sweep())
+
+    def start_job(self, job: Callable[[], Awaitable[None]]) -> None:
+        """Runs optional work in the background, unless too much is running already."""
+        if len(self.jobs) >= _MAX_BACKGROUND_JOBS:
+            self.metrics.event("background", "shed")
+            return
+        task = asyncio.create_task(self._run(job))
+        self.jobs.add(task)
+        task.add_done_callback(self.jobs.discard)
+
+    async def close(self) -> None:
+        if self.jobs:
+            await asyncio.wait(self.jobs, timeout=_JOB_GRACE_SECONDS)
+        unfinished = [self._sweeper, *self.jobs]
+        for task in unfinished:
+            task.cancel()
+        await asyncio.wait(unfinished)
+        await self.http.close()
+        await asyncio.gather(self.store.close(), self._log.close())
+
+    async def _run(self, job: Callable[[], Awaitable[None]]) -> None:
+        try:
+            await job()
+        except Exception as error:
+            self.metrics.failure("background", error)
+
+    async def _sweep(self) -> None:
+        while True:
+            self.store.sweep()
+            await asyncio.sleep(_SWEEP_SECONDS)

@@ -1,0 +1,110 @@
+"""State for one process: served from memory, and mirrored to a file that outlives restarts."""
+
+import sqlite3
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from tokenweir.batches import Batcher
+
+_ENTRY_OVERHEAD_BYTES = 250
+# Using an entry renews it. The file hears of that only this often.
+_RENEWAL_SECONDS = 600
+
+# A key, its value and when it was last used. No value deletes the entry.
+Write = tuple[bytes, bytes | None, float]
+
+
+class EmbeddedStore:
+    def __init__(
+        self,
+        path: Path | None,
+        *,
+        max_bytes: int,
+        idle_seconds: float,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        self._max_bytes, self._idle_seconds, self._clock = max_bytes, idle_seconds, clock
+        self._entries: OrderedDict[bytes, tuple[bytes, float]] = OrderedDict()
+        self._bytes = 0
+        self._file = _open(path) if path else None
+        self._writes = Batcher[Write]("state", self._write, max_bytes=max_bytes // 4)
+        if self._file:
+            for key, value, used in self._file.execute("SELECT * FROM state ORDER BY used"):
+                self._entries[key] = value, used
+                self._bytes += len(value) + _ENTRY_OVERHEAD_BYTES
+
+    async def get_many(self, keys: Sequence[bytes]) -> list[bytes | None]:
+        entries = self._entries
+        return [self._get(key) if key in entries else None for key in keys]
+
+    def put(self, key: bytes, value: bytes) -> None:
+        if (old := self._entries.pop(key, None)) is not None:
+            self._bytes -= len(old[0]) + _ENTRY_OVERHEAD_BYTES
+        now, size = self._clock(), len(value) + _ENTRY_OVERHEAD_BYTES
+        self._entries[key] = value, now
+        self._bytes += size
+        self._writes.add((key, value, now), size)
+        while self._bytes > self._max_bytes:
+            self._drop_oldest()
+
+    async def claim(self, key: bytes, seconds: float) -> bool:
+        held_until, now = self._get(key), self._clock()
+        if held_until and float(held_until) > now:
+            return False
+        self.put(key, b"%f" % (now + seconds))
+        return True
+
+    async def add(self, key: bytes, amount: int) -> int:
+        total = int(self._get(key) or 0) + amount
+        self.put(key, b"%d" % total)
+        return total
+
+    def sweep(self) -> None:
+        """Deletes what has expired, so that no summary outstays its time on disk."""
+        oldest = self._clock() - self._idle_seconds
+        while self._entries and next(iter(self._entries.values()))[1] < oldest:
+            self._drop_oldest()
+
+    async def close(self) -> None:
+        await self._writes.close()
+        if self._file:
+            self._file.close()
+
+    def _get(self, key: bytes) -> bytes | None:
+        if (entry := self._entries.get(key)) is None:
+            return None
+        value, idle = entry[0], self._clock() - entry[1]
+        if idle > self._idle_seconds:
+            return None
+        if idle > min(_RENEWAL_SECONDS, self._idle_seconds / 10):
+            self.put(key, value)
+        else:
+            self._entries.move_to_end(key)
+        return value
+
+    def _drop_oldest(self) -> None:
+        key, (value, _) = self._entries.popitem(last=False)
+        self._bytes -= len(value) + _ENTRY_OVERHEAD_BYTES
+        self._writes.add((key, None, 0), _ENTRY_OVERHEAD_BYTES)
+
+    def _write(self, writes: list[Write]) -> None:
+        if self._file:
+            latest = {write[0]: write for write in writes}.values()
+            with self._file as file:
+                kept = [write for write in latest if write[1] is not None]
+                file.executemany("INSERT OR REPLACE INTO state VALUES (?, ?, ?)", kept)
+                gone = [write[:1] for write in latest if write[1] is None]
+                file.executemany("DELETE FROM state WHERE key = ?", gone)
+
+
+def _open(path: Path) -> sqlite3.Connection:
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    path.touch(mode=0o600)
+    file = sqlite3.connect(path, check_same_thread=False)
+    file.executescript(
+        "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA secure_delete = FAST;"
+        "CREATE TABLE IF NOT EXISTS state (key BLOB PRIMARY KEY, value BLOB NOT NULL, used REAL)"
+    )
+    return file

@@ -13,7 +13,9 @@ from tokenweir_policies.tool_output import Source
 
 _COLOUR = re.compile(r"\x1b\[[0-9;:]*[mK]")
 # How Python prints an MCP text block, which is what many agents hand to the model.
-_PRINTED_TEXT_BLOCK = re.compile(r"(?<=type='text', text=)'([\[{](?:[^'\\]++|\\.)*+)(?:'|\\?\Z)")
+_PRINTED_TEXT_BLOCK = re.compile(
+    r"""(?<=type='text', text=)(['"])((?:(?!\1)[^\\]|\\.)*+)(\1|\\?\Z)"""
+)
 _PRINTED_ESCAPE = re.compile(r"\\(x[0-9a-f]{2}|u(?!d[89a-f])[0-9a-f]{4}|U000[0-9a-f]{5}|.)")
 _STRING = r'"(?:[^"\\\n]++|\\.)*+'
 # Agent frameworks cut long results off. This is indented JSON up to such a cut.
@@ -24,6 +26,7 @@ _CUT_OFF_JSON = re.compile(
 _SPACE_OUTSIDE_STRINGS = re.compile(rf'({_STRING}")|\s+')
 _OPEN_TEXT_BLOCK = '"type":"text","text":'
 _WHOLE_CHARACTERS = re.compile(r'"(?:[^"\\\n]++|\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])*+')
+_MIN_UNESCAPED_LINES, _LONG_QUOTE = 4, '"""'
 _PRINTED_LETTERS = {"n": "\n", "r": "\r", "t": "\t", "'": "'", "\\": "\\"}
 
 
@@ -100,7 +103,12 @@ def _unwrap_text_blocks(value: Any) -> Any:
 
 
 def _compact_printed_block(block: re.Match[str]) -> str:
-    return _compact_json(_PRINTED_ESCAPE.sub(_unescape, block[1])) or block[0]
+    text = _PRINTED_ESCAPE.sub(_unescape, block[2])
+    if (compacted := _compact_json(text)) is not None:
+        return compacted
+    if text.count("\n") < _MIN_UNESCAPED_LINES or _LONG_QUOTE in text:
+        return block[0]
+    return _LONG_QUOTE + text + (_LONG_QUOTE if block[3] == block[1] else "")
 
 
 def _unescape(escape: re.Match[str]) -> str:

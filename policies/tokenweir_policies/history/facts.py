@@ -40,6 +40,9 @@ _VALUE = re.compile(
 _SPOKEN_VALUE = re.compile(
     rf"{_VALUE.pattern}|(?<![A-Za-z_/.\d])\d|[二两三四五六七八九十]+[岁位人天晚]"
 )
+# Out of its line, a file's size or a line number tells nothing.
+_SMALL_NUMBER = re.compile(r"[\d.]{4}|\d\d:\d\d")
+_LINE_NUMBER = re.compile(r"(?m)^\d{1,5}:(?=[A-Za-z])|(?<=\.\w\w):\d{1,5}:(?=[A-Za-z])")
 _NUMBER = re.compile(r"\d+(?:[.:]\d+)*")
 # What a later call may take from a result that is not JSON: `key: value`, or a quoted word.
 _LABELLED = re.compile(
@@ -142,7 +145,9 @@ def _last_that_fit(items: list[str], max_tokens: int) -> list[str]:
 
 def _extract(message: Message, has_tools: bool) -> Facts:
     text = message.text[:_MAX_SCANNED_CHARS]
-    names = identifiers(text)
+    names = identifiers(_LINE_NUMBER.sub(" ", text))
+    if is_tool_output(message):
+        names = [name for name in names if not _SMALL_NUMBER.fullmatch(name)]
     if (record := read_container(text)) is not None:
         statements = [write(_short_values(record))]
     elif has_tools and message.role != "assistant" and len(text) <= _MAX_REQUEST_CHARS:

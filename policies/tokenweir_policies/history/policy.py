@@ -28,6 +28,7 @@ from tokenweir_policies.tool_output import is_tool_output
 
 _GROWTH_BETWEEN_REVIEWS = 1.05
 _NARROW_RECALL_TOKENS = 250
+_NARROW_HIT_RATE = 0.5
 _MIN_WIDE_RECALL_TOKENS = 1500
 
 
@@ -192,7 +193,9 @@ class Draft:
         return True
 
     def _is_due(self, offer: pricing.Offer, rent: float) -> bool:
-        return offer.is_worthwhile and rent >= offer.price * (1 << self.state.setbacks)
+        # Most conversations end soon, so the first break in a warm cache needs twice the evidence.
+        doubts = self.state.setbacks + (self._is_cached and not self.state.has_checkpoint)
+        return offer.is_worthwhile and rent >= offer.price * (1 << doubts)
 
     async def _pin(self, cut: int, kept: Collection[int], max_tokens: int) -> str:
         full = self.full
@@ -254,6 +257,8 @@ class Draft:
 
     async def _checkpoint(self, cut: int, summary: Summary | None, noted: int = 0) -> None:
         state, full, before = self.state, self.full, self.prompt
+        if not state.has_checkpoint and (last := self.turn.inherited):
+            state.last_whole = last.sent_tokens, last.time
         state.summary = summary or state.summary
         state.noted = max(state.noted, noted)
         kept = [at for at in state.kept if at < state.cut]
@@ -305,11 +310,18 @@ class Draft:
         return min(tokens, dropped_tokens)
 
     def _recall_forgone(self, gain: int) -> float:
-        """What a checkpoint would have had to recall for this turn, which its rent must cover."""
-        query = self._new_query()
-        if gain <= 0 or query is None or query.reach != "wide" or not self.settings.recall_share:
+        """What this turn would have cost in recall under a checkpoint, which its rent must cover."""
+        turn, messages = self.turn, self.full.messages
+        if gain <= 0 or not self.settings.recall_share or is_tool_output(messages[-1]):
             return 0
-        return pricing.new_input_cost(self.turn, self.settings.recall_share * gain)
+        tokens = 0.0
+        if query := self._new_query():
+            wide = query.reach == "wide"
+            tokens = self._recall_tokens(query, gain) * (1 if wide else _NARROW_HIT_RATE)
+        if self._is_cached and turn.inherited:
+            # If the person's questions ever reopen the history, this turn is written again.
+            tokens += total_tokens(messages[turn.inherited.length :])
+        return pricing.new_input_cost(turn, tokens)
 
     def _forget_answered_recalls(self) -> None:
         """With no cache to keep warm, recalled turns stay only until the next user message."""
@@ -358,7 +370,7 @@ class Draft:
         cost = pricing.new_input_cost(turn, count_tokens(recalled))
         checkpoint = prefix_digests(self.full, max(self.state.cut, self.state.noted))
         spent = await turn.store.add(store_key(turn.scope, b"recalled", checkpoint), round(cost))
-        return spent >= pricing.reopening_cost(turn, self.full)
+        return spent >= pricing.reopening_cost(turn, self.full, self.state.last_whole)
 
 
 def _history_tokens(prompt: Conversation) -> int:

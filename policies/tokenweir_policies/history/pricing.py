@@ -86,6 +86,9 @@ def new_input_cost(turn: Turn, tokens: float) -> float:
     return tokens * (price.cache_write if turn.uses_cache else price.input)
 
 
-def reopening_cost(turn: Turn, full: Conversation) -> float:
-    """The price of going back to the whole history, taking none of it to be cached."""
-    return new_input_cost(turn, full.tokens - full.tokens_before(full.opening_end))
+def reopening_cost(turn: Turn, full: Conversation, last_whole: tuple[int, float]) -> float:
+    """The price of going back to the whole history."""
+    (held, sent_at), cache = last_whole, turn.tariff.cache
+    if cache.mode != "automatic" or turn.now - sent_at > cache.lifetime_seconds:
+        held = 0
+    return turn.prompt_cost(full.tokens, max(held, full.tokens_before(full.opening_end)))

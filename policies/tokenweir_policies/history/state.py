@@ -28,6 +28,8 @@ class State(msgspec.Struct, omit_defaults=True):
     kept: tuple[int, ...] = ()
     """Messages that are neither replaced nor shortened."""
     recalls: tuple[Recalled, ...] = ()
+    last_whole: tuple[int, float] = (0, 0)
+    """The size and time of the last prompt sent whole, which the vendor may still hold."""
 
     # Towards the next one.
     ordered: Summary | None = None

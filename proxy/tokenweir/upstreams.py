@@ -39,7 +39,8 @@ class Upstream:
         self._base = URL(settings.base_url)
         self.profile = functools.lru_cache(1024)(self._profile)
         self._tariff = functools.lru_cache(1024)(self._find_tariff)
-        self._url = functools.lru_cache(64)(lambda tail: URL(f"{self._base}{tail}", encoded=True))
+        prefix = str(self._base).rstrip("/")
+        self._url = functools.lru_cache(64)(lambda tail: URL(prefix + tail, encoded=True))
 
     def tariff(self, model: str, now: float, service_tier: str | None = None) -> Tariff:
         return self._tariff(model, now // _PRICE_PERIOD_SECONDS, service_tier)
@@ -53,7 +54,7 @@ class Upstream:
         body: bytes | None,
     ) -> aiohttp.ClientResponse:
         """`tail` is the path after the base URL with its query, as the client encoded them."""
-        url = self._url(tail if self._base.path != "/" else tail.removeprefix("/"))
+        url = self._url(tail)
         with self.failures():
             return await http.request(
                 method, url, headers=headers, data=body, allow_redirects=False

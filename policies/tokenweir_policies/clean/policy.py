@@ -17,7 +17,7 @@ from tokenweir_policies.tool_output import source_of
 
 class UserTextSettings(Settings):
     collapse_whitespace: bool = False
-    """Runs of spaces and of blank lines become one. Indentation stays."""
+    """Runs of spaces and of blank lines become one. Indented lines stay as they are."""
     strip_emoji: bool = False
     """Removes emoji, unless they are the whole message."""
     strip_invisible: bool = False
@@ -109,7 +109,7 @@ class Clean(Policy[CleanSettings]):
         spans = _decode_note(note).spans if note else [(0, NO_RULES)]
         if spans[-1][1] == rules:
             return spans
-        if not turn.is_warm and not turn.original.is_signed:
+        if (turn.is_repeat or not turn.is_warm) and not turn.original.is_signed:
             return [(0, rules)]
         return spans if turn.is_repeat else [*spans, (turn.inherited.length, rules)]
 

@@ -80,7 +80,8 @@ def _compact_json(text: str) -> str | None:
 
 def _minify_cut_off(text: str, may_unwrap: bool = True) -> str | None:
     """Drops the indentation, and leaves the cut as visible as it was."""
-    if not (parts := _CUT_OFF_JSON.fullmatch(text)):
+    is_closed = "\n}" in text or "\n]" in text
+    if is_closed or not (parts := _CUT_OFF_JSON.fullmatch(text)):
         return None
     head, rest = _SPACE_OUTSIDE_STRINGS.sub(r"\1", parts[1]), parts[2]
     if may_unwrap and head.endswith(_OPEN_TEXT_BLOCK) and (string := _WHOLE_CHARACTERS.match(rest)):

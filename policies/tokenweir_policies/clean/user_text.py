@@ -36,24 +36,26 @@ class UserTextRules(msgspec.Struct, frozen=True, omit_defaults=True):
 def tidy(text: str, rules: UserTextRules) -> str:
     pieces = _CODE.split(text)
     for index in range(0, len(pieces), 2):
-        pieces[index] = _tidy_prose(pieces[index], rules, is_last=index == len(pieces) - 1)
+        pieces[index] = _tidy_prose(pieces[index], rules)
     tidied = "".join(pieces)
     if rules.collapse_whitespace:
-        tidied = tidied.strip("\n") if "\n" in tidied.strip() else tidied.strip()
+        tidied = tidied.rstrip().lstrip("\n") if "\n" in tidied.strip() else tidied.strip()
     if not tidied.strip():
         return text  # a lone 👍 is the whole message
     return _cut(tidied, rules.max_chars) if rules.max_chars else tidied
 
 
-def _tidy_prose(text: str, rules: UserTextRules, *, is_last: bool) -> str:
+def _tidy_prose(text: str, rules: UserTextRules) -> str:
     if rules.strip_emoji:
         text = _EMOJI.sub(_gap, _KEYCAP.sub("", text))
     if rules.strip_invisible:
         text = _INVISIBLE.sub("", text)
     if rules.collapse_whitespace:
-        *whole, rest = text.replace("\r\n", "\n").split("\n")
-        lines = [_collapse(line).rstrip() for line in whole]
-        lines.append(_collapse(rest).rstrip() if is_last else _collapse(rest))
+        first, *others = text.replace("\r\n", "\n").split("\n")
+        # An indented line may be code.
+        lines = [first if others and first[:1] in " \t" else _SPACES.sub(" ", first)]
+        lines += [line if line[:1] in " \t" else _SPACES.sub(" ", line) for line in others]
+        lines[:-1] = map(str.rstrip, lines[:-1])
         text = _BLANK_LINES.sub("\n\n", "\n".join(lines))
     return text
 
@@ -63,12 +65,6 @@ def _gap(emoji: regex.Match[str]) -> str:
     start, end = emoji.span()
     sides = emoji.string[max(0, start - 1) : start] + emoji.string[end : end + 1]
     return " " if len(sides) == 2 and sides.isascii() and sides.isalnum() else ""
-
-
-def _collapse(line: str) -> str:
-    """Indentation may be code, and is kept."""
-    words = line.lstrip(" \t")
-    return line[: len(line) - len(words)] + _SPACES.sub(" ", words)
 
 
 def _cut(text: str, limit: int) -> str:

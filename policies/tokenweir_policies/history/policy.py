@@ -3,6 +3,7 @@
 The forwarded prompt changes only at a checkpoint. In between it grows, so the vendor's cache holds.
 """
 
+import copy
 import functools
 from collections.abc import Awaitable, Callable, Collection
 
@@ -38,10 +39,11 @@ class History(Policy[HistorySettings]):
     settings_type = HistorySettings
 
     async def on_request(self, turn: Turn) -> Change | None:
-        if turn.inherited is None and not _is_over_ceiling(turn.prompt, self.settings):
+        is_over_ceiling = _is_over_ceiling(turn.prompt, self.settings)
+        if turn.inherited is None and not is_over_ceiling:
             return None
         draft = await Draft.resume(turn, self.settings)
-        if not turn.is_repeat or not draft.state.has_checkpoint:
+        if not turn.is_repeat or (is_over_ceiling and not draft.state.has_checkpoint):
             await draft.decide()
         return draft.change()
 
@@ -79,16 +81,15 @@ class Draft:
         return Change(self.prompt, self.reason, self.state, self.reused_tokens, self.afterwards)
 
     async def decide(self) -> None:
-        turn, state = self.turn, self.state
         is_signed = self.full.is_signed
-        if state.recalls and not is_signed and not self._is_cached:
+        if self.state.recalls and not is_signed and not self._is_cached:
             self._forget_answered_recalls()
         if not is_signed:
             await self._consider_checkpoint()
-        if state.has_checkpoint and self.settings.recall_share:
+        if self.state.has_checkpoint and self.settings.recall_share:
             await self._consider_recall(may_reopen=not is_signed)
         if self.reused_tokens is not None:
-            turn.observer.event(
+            self.turn.observer.event(
                 History.name, "checkpoint" if self.state.has_checkpoint else "reopen"
             )
 
@@ -129,8 +130,7 @@ class Draft:
                 self._order_summary(state.cut)
             return
         if finished:
-            await self._checkpoint(max(state.cut, finished.end), finished, noted=cut)
-            self.reason = "adopted a summary"
+            await self._adopt(finished, cut)
             return
         start = max(state.cut, full.opening_end)
         if turn.is_growing and total_tokens(full.messages[start:]) >= settings.min_gain_tokens:
@@ -138,6 +138,16 @@ class Draft:
                 self.reason += "; ordered a summary"
             elif await self._weigh_notes(start, cut):
                 self.reason = "shortened old tool results"
+
+    async def _adopt(self, summary: Summary, cut: int) -> None:
+        state, prompt = copy.copy(self.state), self.prompt
+        await self._checkpoint(max(state.cut, summary.end), summary, noted=cut)
+        if self.prompt.tokens < prompt.tokens or self.settings.max_tokens is not None:
+            self.reason = "adopted a summary"
+            return
+        self.turn.observer.event(History.name, "summary_no_shorter")
+        self.state, self.prompt, self.reused_tokens = state, prompt, None
+        state.note_setback()
 
     async def _weigh_summary(self, cut: int) -> bool:
         turn, settings, state, full = self.turn, self.settings, self.state, self.full
@@ -219,8 +229,7 @@ class Draft:
         state.ordered = None
         if text not in (None, FAILED):
             return ordered
-        state.setbacks += 1
-        state.summary_rent = 0
+        state.note_setback()
         return None
 
     def _order_summary(self, cut: int) -> None:
@@ -310,7 +319,7 @@ class Draft:
         return min(tokens, dropped_tokens)
 
     def _recall_forgone(self, gain: int) -> float:
-        """What this turn would have cost in recall under a checkpoint, which its rent must cover."""
+        """What this turn would have cost in recall under a checkpoint. Rent must cover it."""
         turn, messages = self.turn, self.full.messages
         if gain <= 0 or not self.settings.recall_share or is_tool_output(messages[-1]):
             return 0

@@ -46,6 +46,10 @@ class State(msgspec.Struct, omit_defaults=True):
     def has_checkpoint(self) -> bool:
         return bool(self.cut or self.noted)
 
+    def note_setback(self) -> None:
+        self.setbacks += 1
+        self.summary_rent = 0
+
     def text_keys(self) -> list[bytes]:
         summaries = [summary.key for summary in (self.summary, self.ordered) if summary]
         digests = [self.digest] if self.digest else []

@@ -1,0 +1,47 @@
+import json
+import re
+import subprocess
+import sys
+import urllib.error
+import urllib.request
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+from tests.support.processes import free_port, running
+from tokenweir.cli import app
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_the_shipped_config_is_valid():
+    outcome = CliRunner().invoke(app, ["check", "--config", str(ROOT / "config.yaml")])
+    assert (outcome.exit_code, "is valid" in outcome.stdout) == (0, True)
+
+
+def test_check_says_how_to_switch_an_idle_policy_on(tmp_path):
+    config = tmp_path / "c.yaml"
+    config.write_text("upstreams: {u: {base_url: 'http://127.0.0.1'}}\npolicies: {history: off}")
+    outcome = CliRunner().invoke(app, ["check", "--config", str(config)])
+    assert re.search(r"history +off .*policies.history.mode: enforce", outcome.stdout)
+
+
+def test_check_fails_on_a_mistake(tmp_path):
+    outcome = CliRunner().invoke(app, ["check", "--config", str(tmp_path / "missing.yaml")])
+    assert (outcome.exit_code, "missing.yaml" in outcome.stderr) == (1, True)
+
+
+def test_serve_needs_no_file_and_stops_on_a_signal(tmp_path):
+    port, nobody = free_port(), f"http://127.0.0.1:{free_port()}/v1"
+    command = [sys.executable, "-m", "tokenweir", "serve", "--port", port, "--upstream", nobody]
+    url, pipes = f"http://127.0.0.1:{port}", {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with running(command, f"{url}/healthz", cwd=tmp_path, text=True, **pipes) as process:
+        with pytest.raises(urllib.error.HTTPError, match="502"):
+            urllib.request.urlopen(f"{url}/v1/models")
+        second = subprocess.run(list(map(str, command)), cwd=tmp_path, text=True, **pipes)
+        process.terminate()
+        log, banner = process.communicate()
+    assert (process.returncode, json.loads(log)["status"]) == (0, 502)
+    assert f"{url}/v1" in banner
+    assert (second.returncode, "cannot listen" in second.stderr) == (1, True)

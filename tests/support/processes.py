@@ -1,0 +1,33 @@
+"""Real processes on free loopback ports."""
+
+import contextlib
+import socket
+import subprocess
+import time
+import urllib.request
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+@contextlib.contextmanager
+def running(command, ready_url, **options):
+    with subprocess.Popen(list(map(str, command)), **options) as process:
+        try:
+            deadline = time.monotonic() + 120
+            while not _answers(ready_url):
+                assert process.poll() is None, f"{command[0]} exited"
+                assert time.monotonic() < deadline, f"{command[0]} did not start"
+                time.sleep(0.05)
+            yield process
+        finally:
+            process.terminate()
+
+
+def _answers(url):
+    with contextlib.suppress(OSError), urllib.request.urlopen(url, timeout=2):
+        return True
+    return False

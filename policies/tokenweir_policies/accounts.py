@@ -35,7 +35,10 @@ def shadow_saving(turn: Turn, rehearsal: Turn, usage: Usage) -> dict[str, int]:
     scale = usage.input / max(1, turn.prompt.tokens)
     imagined = expected_usage(rehearsal, scale)._replace(output=usage.output)
     shares = saving(rehearsal, imagined, rehearsal.tariff.bill(imagined)).by_policy
-    return {name: share for name, share in shares.items() if name not in turn.acted}
+    for name, change in rehearsal.changes.items():
+        if change.spends:
+            shares[name] = shares.get(name, 0) - change.spends
+    return {name: share for name, share in shares.items() if name not in turn.changes}
 
 
 def expected_usage(turn: Turn, scale: float = 1) -> Usage:

@@ -83,6 +83,8 @@ class Change(NamedTuple):
     """How much of the last forwarded prompt still stands, if this change breaks it."""
     afterwards: Callable[[], Awaitable[None]] | None = None
     """Runs in the background once the vendor has accepted the request."""
+    spends: int = 0
+    """What that should cost. A rehearsal, which makes no call, is charged this."""
 
 
 @dataclass(slots=True, eq=False)

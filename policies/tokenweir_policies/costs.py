@@ -36,6 +36,7 @@ class Price(NamedTuple):
 
 
 # Stand-ins for a model with no known price. They steer decisions, and are never booked.
+_TYPICAL_DISCOUNT = 0.1
 TYPICAL_PRICE = Price.per_million(2, 0.2, 2.5, 10)
 TYPICAL_CHEAP_PRICE = Price.per_million(0.2, 0.02, 0.25, 1)
 
@@ -56,6 +57,8 @@ class Tariff:
     long_prompt_prices: tuple[tuple[int, Price], ...] = ()
     """Prices for the whole call once the prompt is longer than so many tokens, ascending."""
     context_tokens: int | None = None
+    has_unknown_discount: bool = False
+    """No cached price was given. Decisions then assume a typical one, which is the safer guess."""
 
     def price_at(self, prompt_tokens: float) -> Price:
         price = self.price
@@ -75,7 +78,8 @@ class Tariff:
 
     @property
     def rewards_reuse(self) -> bool:
-        return self.cache.mode != "none" and self.price.cached_input < self.price.input
+        is_cheaper = self.has_unknown_discount or self.price.cached_input < self.price.input
+        return self.cache.mode != "none" and is_cheaper
 
     def prompt_cost(self, tokens: float, reused: float, *, cached: bool) -> float:
         """The price of a prompt whose first `reused` tokens the vendor saw a moment ago.
@@ -86,4 +90,7 @@ class Tariff:
         if not cached or tokens < self.cache.min_tokens:
             return tokens * price.input
         read = min(reused, tokens) if reused >= self.cache.min_tokens else 0
-        return read * price.cached_input + (tokens - read) * price.cache_write
+        read_price = (
+            price.input * _TYPICAL_DISCOUNT if self.has_unknown_discount else price.cached_input
+        )
+        return read * read_price + (tokens - read) * price.cache_write

@@ -1,18 +1,23 @@
 """Finding the parts of a text that must be copied exactly, in English and Chinese."""
 
 import re
+import threading
+
+import Stemmer
 
 CJK = "\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uac00-\ud7af"
 
 _RUN = re.compile(r"https?://[!#-&(-;=?-Z_a-z~]+|[A-Za-z0-9_#~./][A-Za-z0-9_./@#:+~-]*")
 _JOINED = re.compile(r"[\d_/@]|[A-Za-z]\.[A-Za-z]{1,4}$")
 _CODE_NAME = re.compile(r"[A-Z]{5,8}")
-_ESCAPED_SPACE = re.compile(r"\\+[nrt]")
+_ESCAPED_SPACE = re.compile(r"(?<!\\)\\++[nrt]")
 _WORD_CHARS = re.compile(r"[A-Za-z0-9_./@#:+~-]*")
 _MIN_IDENTIFIER_CHARS = 4
 _MAX_IDENTIFIER_CHARS = 300
 
 FENCED_CODE = r"(?s:```.*?(?:```|\Z)|(?m:^)~~~.*?(?:~~~|\Z))"
+
+_local = threading.local()  # a stemmer is not safe to share
 
 
 def identifiers(text: str) -> list[str]:
@@ -25,6 +30,13 @@ def identifiers(text: str) -> list[str]:
         ):
             found[word] = None
     return list(found)
+
+
+def stems(words: list[str]) -> list[str]:
+    if not hasattr(_local, "stemmer"):
+        _local.stemmer = Stemmer.Stemmer("english")
+    stemmed: list[str] = _local.stemmer.stemWords(words)
+    return stemmed
 
 
 def word_start(text: str, index: int) -> int:

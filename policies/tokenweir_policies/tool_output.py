@@ -18,6 +18,7 @@ _NAME_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|文件")
 _ARGUMENT_NAME = re.compile(r'"([^"\\]{1,40})"\s*:')
 _JSON_FILE = re.compile(r"\.(?:json[lc5]?|ipynb|geojson|lock|har|map)\b", re.IGNORECASE)
 _PROGRAM_ARGUMENT = re.compile(r'"(?:code|source)"\s*:\s*"[^"]{0,200}(?:\(|\\n)')
+_PRINTS_FILE = re.compile(r"\b(?:cat|nl|head|sed -n) [^<>]")
 _OBSERVATION = re.compile(
     r"\s*(?:<(?:returncode|output|stdout|observation|(?:tool|function)_(?:result|response|output)s?)\b"
     r"|observation:)",
@@ -29,13 +30,24 @@ def source_of(call: ToolCall | None) -> Source:
     """What kind of thing a call returns, judged from its name and its arguments' names."""
     if call is None:
         return "file"
-    names = " ".join((call.name, *_ARGUMENT_NAME.findall(call.arguments)))
-    words = {word.lower() for word in _NAME_WORD.findall(names)}
+    words = _words_of(call)
     if words & _SHELL_WORDS or _PROGRAM_ARGUMENT.search(call.arguments):
         return "shell"
     if words & _FILE_WORDS or _JSON_FILE.search(call.arguments):
         return "file"
     return "data"
+
+
+def shows_file(call: ToolCall | None) -> bool:
+    """Also true of an editor's `view` command, and of `cat` in a shell."""
+    return call is None or bool(
+        _words_of(call) & _FILE_WORDS or _PRINTS_FILE.search(call.arguments)
+    )
+
+
+def _words_of(call: ToolCall) -> set[str]:
+    names = " ".join((call.name, *_ARGUMENT_NAME.findall(call.arguments)))
+    return {word.lower() for word in _NAME_WORD.findall(names)}
 
 
 def is_tool_output(message: Message) -> bool:

@@ -131,12 +131,15 @@ class Exchange:
         return web.Response(status=reply.status, headers=passed, body=answer)
 
     async def _stream(self, reply: aiohttp.ClientResponse) -> web.StreamResponse:
-        call, stream = self.call, ChatStream(hide_usage=self.asks_for_usage)
+        call, choices = self.call, read_field(self.body.fields, "n", int) or 1
+        stream = ChatStream(hide_usage=self.asks_for_usage, choices=choices)
         try:
             response = await call.start_stream(reply)
             if error := await self._pass_events(reply, stream, response):
                 call.entry.outcome = error.code
                 await response.write(b"data: %b\n\n" % error.body())
+            elif stream.has_failed:
+                call.entry.outcome = "upstream_error"
             return response
         finally:
             # Without usage, an event is taken for a token, which is how most vendors stream.

@@ -32,9 +32,9 @@ def find_tariff(
     listed = _listed_model(base_url, model)
     context = listed.context_window if listed else None
     if (name := best_match(model, overrides)) is not None:
-        return Tariff(
-            Price.per_million(**overrides[name].model_dump()), cache, context_tokens=context
-        )
+        given = overrides[name]
+        own = Price.per_million(**given.model_dump())
+        return Tariff(own, cache, True, (), context, given.cached_input is None)
     if listed is None:
         return None
     tier = {"service_tier": service_tier} if service_tier else None

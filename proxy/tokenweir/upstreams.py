@@ -94,10 +94,7 @@ class Upstream:
 class Upstreams:
     def __init__(self, config: Config) -> None:
         self.all = [Upstream(name, each, config.prices) for name, each in config.upstreams.items()]
-        self._by_pattern: dict[str, Upstream] = {}
-        for upstream in self.all:
-            for pattern in upstream.settings.models:
-                self._by_pattern.setdefault(pattern, upstream)
+        self._by_pattern = {name: each for each in self.all for name in each.settings.models}
         self.default = self._by_pattern.get("*", self.all[0])
         """Serves requests that name no model."""
         self.serving = functools.lru_cache(1024)(self._serving)

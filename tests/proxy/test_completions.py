@@ -179,6 +179,7 @@ async def test_shadow_changes_nothing_buys_nothing_and_reports(start_proxy, vend
     assert [each.body["messages"] for each in vendor.received] == requests
     assert not any(entry.saved for entry in proxy.entries)
     assert proxy.entries[-1].shadow_saved["history"] > 0
+    assert min(entry.shadow_saved.get("history", 0) for entry in proxy.entries) < 0  # the summary
 
 
 async def test_an_unpriced_model_is_not_booked_as_free(proxy):

@@ -35,6 +35,11 @@ def test_prices_follow_the_time_of_day():
     assert peak.price.input == 2 * deepseek.tariff("deepseek-v4-pro", NOON.timestamp()).price.input
 
 
+def test_a_price_without_a_cached_rate_does_not_hide_the_cache():
+    tariff = upstream(prices={"m": PriceSettings(input=1, output=1)}).tariff("m", 0)
+    assert tariff.prompt_cost(2000, 2000, cached=True) < tariff.bill(Usage(2000, cached=2000)) / 5
+
+
 def test_the_most_exact_override_wins():
     prices = {name: PriceSettings(input=n, output=0) for n, name in enumerate(["*", "m-*", "m-1"])}
     inputs = [upstream(prices=prices).tariff(m, 0).price.input for m in ("x", "m-2", "m-1")]

@@ -13,6 +13,7 @@ from tokenweir_policies.tool_output import Source
 
 _COLOUR = re.compile(r"\x1b\[[0-9;:]*[mK]")
 # How Python prints an MCP text block, which is what many agents hand to the model.
+_PRINTED_RESULT = re.compile(r"(?:CallToolResult\()?(?:meta=None,? content=)?\[TextContent\(")
 _PRINTED_TEXT_BLOCK = re.compile(
     r"""(?<=type='text', text=)(['"])((?:(?!\1)[^\\]|\\.)*+)(\1|\\?\Z)"""
 )
@@ -20,10 +21,11 @@ _PRINTED_ESCAPE = re.compile(r"\\(x[0-9a-f]{2}|u(?!d[89a-f])[0-9a-f]{4}|U000[0-9
 _STRING = r'"(?:[^"\\\n]++|\\.)*+'
 # Agent frameworks cut long results off. This is indented JSON up to such a cut.
 _CUT_OFF_JSON = re.compile(
-    rf'(?=[\[{{]\s*\n)((?:{_STRING}"|[\[\]{{}}:,\s]|-?\d[\d.eE+-]*+(?=\s*[,\]}}])|true|false|null)*+)'
-    r"([^\n]*(?:\n+[^\n]{0,200})?\s*)"
+    rf'(?=[\[{{][ \r]?\n)((?:{_STRING}"|[\[\]{{}}:,\s]'
+    r"|-?\d[\d.eE+-]*+(?=\s*[,\]}])|true|false|null)*+)"
 )
 _SPACE_OUTSIDE_STRINGS = re.compile(rf'({_STRING}")|\s+')
+_MAX_REMARK_CHARS = 200
 _OPEN_TEXT_BLOCK = '"type":"text","text":'
 _WHOLE_CHARACTERS = re.compile(r'"(?:[^"\\\n]++|\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])*+')
 _MIN_UNESCAPED_LINES, _LONG_QUOTE = 4, '"""'
@@ -36,7 +38,8 @@ def compact(text: str, source: Source) -> str:
     if source == "data":
         if (compacted := _compact_json(text)) is not None:
             return compacted
-        text = _PRINTED_TEXT_BLOCK.sub(_compact_printed_block, text)
+        if _PRINTED_RESULT.match(text):
+            text = _PRINTED_TEXT_BLOCK.sub(_compact_printed_block, text)
     return _COLOUR.sub("", text)
 
 
@@ -81,9 +84,14 @@ def _compact_json(text: str) -> str | None:
 def _minify_cut_off(text: str, may_unwrap: bool = True) -> str | None:
     """Drops the indentation, and leaves the cut as visible as it was."""
     is_closed = "\n}" in text or "\n]" in text
-    if is_closed or not (parts := _CUT_OFF_JSON.fullmatch(text)):
+    if is_closed or not (whole := _CUT_OFF_JSON.match(text)):
         return None
-    head, rest = _SPACE_OUTSIDE_STRINGS.sub(r"\1", parts[1]), parts[2]
+    rest = text[whole.end() :]
+    # What follows is the value that was cut, and at most a remark that says so.
+    remark = rest.partition("\n")[2].strip()
+    if "\n" in remark or len(remark) > _MAX_REMARK_CHARS:
+        return None
+    head = _SPACE_OUTSIDE_STRINGS.sub(r"\1", whole[0])
     if may_unwrap and head.endswith(_OPEN_TEXT_BLOCK) and (string := _WHOLE_CHARACTERS.match(rest)):
         with contextlib.suppress(msgspec.DecodeError):
             inner = msgspec.json.decode(string[0] + '"')

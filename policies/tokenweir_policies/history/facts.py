@@ -24,21 +24,23 @@ _MAX_SCANNED_CHARS = 400_000
 _FENCES = re.compile(FENCED_CODE)
 _SENTENCE_END = re.compile(r"(?<=[.!?;])\s+(?=[A-Z])|(?<=[。！？；])")
 _LIST_MARK = re.compile(r"^\s*(?:[-*•#>]+|\d{1,2}[.)、])\s+|\*\*")
-_MACHINE_LINE = re.compile(
-    r"^\s{4}|^\s*\d+[\t:-](?!\d)|^[-dl][-rwxs]{9}|^\S+:\d+[:-]|^(?:@@|[+-]{3}|<\w+>)"
-    r"|\w\(|[={}\\]|::"
+_LISTING_LINE = re.compile(
+    r"^\s{4}|^\s*+\d++[\t:-](?![\d ])|^[-dl][-rwxs]{9}|^[^\s:]++:\d++[:-](?!\d)"
+    r"|^(?:@@|[+-]{3}|<\w++>)"
 )
+_CODE_MARK = re.compile(r"[a-z_]\((?!s\))|[={}\\]|::")
+_URL = re.compile(r"https?://[!-~]+")
 _MONTH = "January|February|March|April|June|July|August|September|October|November|December"
 # Codes, amounts, dates, times and addresses.
 _VALUE = re.compile(
     r"(?<![A-Za-z_/.:\d])(?:\d{4}|\d+[.,:/-]\d\d"
     r"|\d+ ?(?:[元块折月日号点]|[ap]m\b|%(?!\])|USD|EUR|RMB))"
     rf"|[$€£¥￥#] ?\d|(?<![a-z])[A-Z]-?\d|_\d{{3}}|\w@\w|\b(?:{_MONTH}|May(?= \d))\b"
-    r"|[一二两三四五六七八九十百千万]+(?:元|块|月|日|号|点半)|(?:周|星期)[一二三四五六日天]"
+    r"|[一二两三四五六七八九十百千万]{1,8}(?:元|块|月|日|号|点半)|(?:周|星期)[一二三四五六日天]"
 )
 # From a person, any number is a fact: a seat, an age, a party of four.
 _SPOKEN_VALUE = re.compile(
-    rf"{_VALUE.pattern}|(?<![A-Za-z_/.\d])\d|[二两三四五六七八九十]+[岁位人天晚]"
+    rf"{_VALUE.pattern}|(?<![A-Za-z_/.\d])\d|[二两三四五六七八九十]{1, 3}[岁位人天晚]"
 )
 # Out of its line, a file's size or a line number tells nothing.
 _SMALL_NUMBER = re.compile(r"[\d.]{4}|\d\d:\d\d")
@@ -54,7 +56,7 @@ _DATA_ROWS = re.compile(
     r'(?:(?:\n|(?<!\\)\\++n)(?=[\w"][^\n\\]{0,200}\d)(?:[^\n\\,]{0,80}+,){3}[^\n\\]*+){3,}'
 )
 _MAX_ROWS_CHARS = 2_000
-_ESCAPED_BREAK = re.compile(r"\\+n")
+_ESCAPED_BREAK = re.compile(r"(?<!\\)\\++n")
 
 
 class Facts(NamedTuple):
@@ -108,13 +110,16 @@ def pin(messages: Sequence[Message], has_tools: bool, max_tokens: int) -> str:
     in_passing = [name for _, each in facts for name in each.names]
     said = [name for role, each in facts if role == "assistant" for name in each.names]
     stated = identifiers("\n".join(lines))
-    names = _latest([*in_passing, *stated, *said])
+    given_by_user = identifiers("\n".join(line for line in lines if line.startswith("user: ")))
+    names = _latest([*in_passing, *stated, *said, *given_by_user])
 
     text = _render(lines, names)
     if count_tokens(text) <= max_tokens:
         return text
     spare = max_tokens - count_tokens(" ".join(bare_names(names, ())))
-    lines = _last_that_fit(lines, max(spare, max_tokens // 3))
+    by_value = sorted(lines, key=lambda line: line.startswith("user: "))
+    fitting = set(_last_that_fit(by_value, max(spare, max_tokens // 4)))
+    lines = [line for line in lines if line in fitting]
     room = max_tokens - count_tokens("\n".join(lines))
     return _render(lines, _last_that_fit(bare_names(names, lines), room))
 
@@ -136,11 +141,12 @@ def _latest(items: Iterable[str]) -> list[str]:
 
 
 def _last_that_fit(items: list[str], max_tokens: int) -> list[str]:
-    for index in range(len(items) - 1, -1, -1):
-        max_tokens -= count_tokens(" " + items[index])
-        if max_tokens < 0:
-            return items[index + 1 :]
-    return items
+    kept = []
+    for item in reversed(items):
+        if (tokens := count_tokens(" " + item)) <= max_tokens:
+            kept.append(item)
+            max_tokens -= tokens
+    return kept[::-1]
 
 
 def _extract(message: Message, has_tools: bool) -> Facts:
@@ -154,8 +160,7 @@ def _extract(message: Message, has_tools: bool) -> Facts:
         # Tool arguments come from here, and need not look like identifiers: a city, a surname.
         statements = [" ".join(text.split())] if text.strip() else []
     else:
-        is_spoken = message.role == "user" and not is_tool_output(message)
-        statements = _statements(text, _SPOKEN_VALUE if is_spoken else _VALUE)
+        statements = _statements(text, message.role == "user" and not is_tool_output(message))
     if message.role == "tool":
         plain = _ESCAPED_BREAK.sub("\n", text).replace("\\", "")
         names += dict.fromkeys(map("".join, _LABELLED.findall(plain)))
@@ -178,14 +183,20 @@ def _short_values(value: Any) -> Any:
     return value
 
 
-def _statements(text: str, values: re.Pattern[str]) -> list[str]:
-    found = []
+def _statements(text: str, is_spoken: bool) -> list[str]:
+    found, values = [], _SPOKEN_VALUE if is_spoken else _VALUE
     for line in _FENCES.sub("\n", text).splitlines():
         if values.search(line):
             for sentence in _SENTENCE_END.split(_LIST_MARK.sub("", line)):
-                if not _MACHINE_LINE.search(sentence):
+                if not _is_code(sentence, marks_needed=3 if is_spoken else 1):
                     found += _values_in_context(sentence, values)
     return list(dict.fromkeys(found))
+
+
+def _is_code(sentence: str, marks_needed: int) -> bool:
+    if _LISTING_LINE.match(sentence):
+        return True
+    return len(_CODE_MARK.findall(_URL.sub("", sentence))) >= marks_needed
 
 
 def _values_in_context(sentence: str, values: re.Pattern[str]) -> list[str]:

@@ -16,7 +16,7 @@ from collections.abc import Mapping, Sequence
 from tokenweir_policies.conversation import Conversation, Message, starts_group, tool_results
 from tokenweir_policies.history.facts import bare_names, facts_of, join_names
 from tokenweir_policies.text import word_start
-from tokenweir_policies.tool_output import is_tool_output, source_of
+from tokenweir_policies.tool_output import is_tool_output, shows_file
 
 _OUR_TAGS = re.compile(r"<(?=\s*/?\s*(?:earlier_conversation|quoted_turns))", re.IGNORECASE)
 _NOTE_PREVIEW_CHARS = 160
@@ -43,7 +43,7 @@ def as_note(prompt: Conversation, message: Message) -> Message:
     note: Message | None = message.derived.get(as_note)
     if note is None:
         facts, text = facts_of(message, message.role == "tool"), message.text
-        parts = ["[Older result, shortened. Run it again for all of it.]"]
+        parts = ["[An older result, shortened.]"]
         if not facts.statements or facts.statements[0][:1] not in ("{", "["):
             parts.append(text[: word_start(text, _NOTE_PREVIEW_CHARS)] + "…")
         parts += facts.statements
@@ -60,7 +60,7 @@ def undroppable(prompt: Conversation, cut: int) -> list[int]:
     messages, kept = prompt.messages, set[int]()
     old = range(prompt.opening_end, cut)
     wanted = [i for i in old if messages[i].role == "system" or messages[i].has_attachment]
-    if cut < len(messages) and messages[cut].role != "user":
+    if cut < len(messages) and (messages[cut].role != "user" or is_tool_output(messages[cut])):
         # The cut falls inside a task, which would make no sense without its request.
         users = [i for i in old if messages[i].role == "user"]
         wanted += [i for i in users if not is_tool_output(messages[i])][-1:]
@@ -81,7 +81,7 @@ def _open_files(messages: Sequence[Message]) -> list[int]:
     for index, call in reversed(list(tool_results(messages))):
         if index < len(messages) - _OPEN_FILE_MESSAGES or len(found) == _OPEN_FILES:
             break
-        if source_of(call) == "file" and messages[index].text.count("\n") > 3:
+        if shows_file(call) and messages[index].text.count("\n") > 3:
             found.append(index)
     return found
 

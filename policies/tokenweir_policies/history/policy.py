@@ -62,6 +62,7 @@ class Draft:
         self.prompt = self._lay_out()
         self.reason = "keeps its checkpoint" if state.has_checkpoint else "no checkpoint pays yet"
         self.reused_tokens: int | None = None
+        self.spends = 0
         self.afterwards: Callable[[], Awaitable[None]] | None = None
 
     @classmethod
@@ -78,7 +79,9 @@ class Draft:
         return cls(turn, settings, state, texts)
 
     def change(self) -> Change:
-        return Change(self.prompt, self.reason, self.state, self.reused_tokens, self.afterwards)
+        return Change(
+            self.prompt, self.reason, self.state, self.reused_tokens, self.afterwards, self.spends
+        )
 
     async def decide(self) -> None:
         is_signed = self.full.is_signed
@@ -123,8 +126,8 @@ class Draft:
         turn, settings, state, full = self.turn, self.settings, self.state, self.full
         cut = max(state.cut, pricing.latest_cut(turn, settings, settings.keep_recent))
         finished = self._collect_summary()
-        if _is_over_ceiling(self.prompt, settings):
-            await self._checkpoint(self._cut_under_ceiling(cut), finished)
+        if _is_over_ceiling(self.prompt, settings) and (forced := self._cut_under_ceiling(cut)):
+            await self._checkpoint(forced, finished)
             self.reason = "the history passed its ceiling"
             if turn.is_growing:
                 self._order_summary(state.cut)
@@ -250,19 +253,24 @@ class Draft:
         state.ordered = Summary(key, cut, turn.now)
         # The opening says what the rest is about.
         turns = full.messages[start if previous else full.instructions_end : cut]
+        self.spends = pricing.summary_call_cost(turn, self.settings, turns)
         self.afterwards = functools.partial(
             write_summary, turn, key, previous.decode(), turns, words
         )
 
-    def _cut_under_ceiling(self, cut: int) -> int:
-        """Gives up recent turns too, if they alone fill more than half the room."""
+    def _cut_under_ceiling(self, cut: int) -> int | None:
+        """Gives up recent turns too, if they alone fill more than half the room.
+
+        None if there is little to drop, as when the verbatim parts alone pass the ceiling.
+        """
         messages, room = self.full.messages, (self.settings.max_tokens or 0) // 2
         for index in range(cut + 1, len(messages) - 2):
             if total_tokens(messages[cut:]) <= room:
                 break
             if starts_group(messages, index):
                 cut = index
-        return cut
+        droppable = total_tokens(messages[max(self.state.cut, self.full.opening_end) : cut])
+        return cut if droppable >= room // 2 else None
 
     async def _checkpoint(self, cut: int, summary: Summary | None, noted: int = 0) -> None:
         state, full, before = self.state, self.full, self.prompt
@@ -277,7 +285,8 @@ class Draft:
             facts = await self._pin(cut, kept, self._room_for_facts(text))
             state.digest = self._keep(digest_text(text, facts))
         state.kept = (*kept, *(at for at in undroppable(full, state.noted) if at >= state.cut))
-        state.recalls = tuple(each for each in state.recalls if each.before >= self._last_user())
+        still_asked = max(self._last_user(), state.cut)
+        state.recalls = tuple(each for each in state.recalls if each.before >= still_asked)
         state.summary_rent = state.notes_rent = state.review_at = 0
         self.prompt = self._lay_out()
         self._note_break(before)
@@ -360,7 +369,8 @@ class Draft:
         if may_reopen and query.reach == "wide" and await self._should_reopen(text):
             before, self.prompt = self.prompt, full
             self.state = State(setbacks=state.setbacks + 1)
-            self.reason, self.afterwards = "reopened the whole history for a question", None
+            self.reason = "reopened the whole history for a question"
+            self.afterwards, self.spends = None, 0
             self._note_break(before)
             return
         state.recalls += (Recalled(index, self._keep(text), tuple(turns)),)

@@ -2,17 +2,14 @@
 
 import math
 import re
-import threading
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from typing import Literal, NamedTuple
 
-import Stemmer
-
 from tokenweir_policies.conversation import Message
 from tokenweir_policies.history.layout import quote
 from tokenweir_policies.history.summary import transcript_line
-from tokenweir_policies.text import CJK, FENCED_CODE
+from tokenweir_policies.text import CJK, FENCED_CODE, stems
 from tokenweir_policies.tokens import count_tokens
 from tokenweir_policies.tool_output import is_tool_output
 
@@ -51,8 +48,6 @@ _SATURATION, _LENGTH_WEIGHT = 1.2, 0.75
 # An answer often lies next to the turn that shares the question's words.
 _NEIGHBOUR_WEIGHTS = (0.4, 0.2)
 
-_local = threading.local()  # a stemmer is not safe to share
-
 
 class Query(NamedTuple):
     text: str
@@ -86,15 +81,13 @@ def _read_query(text: str) -> Query | None:
 
 def terms(text: str) -> Counter[str]:
     """Stemmed words, and pairs of CJK characters."""
-    if not hasattr(_local, "stemmer"):
-        _local.stemmer = Stemmer.Stemmer("english")
     found = []
     for word in _WORD.findall(text.lower()):
         if _IS_CJK(word):
             found += [word[at : at + 2] for at in range(max(1, len(word) - 1))]
         else:
             found.append(word)
-    return Counter(_local.stemmer.stemWords([word for word in found if word not in _STOP_WORDS]))
+    return Counter(stems([word for word in found if word not in _STOP_WORDS]))
 
 
 def _terms_of(message: Message) -> Counter[str]:

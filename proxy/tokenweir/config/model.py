@@ -1,5 +1,6 @@
 """Every setting in config.yaml. The descriptions here become docs/settings.md."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -30,6 +31,8 @@ def _check_base_url(url: str) -> str:
         raise ValueError("write a full URL, such as https://api.openai.com/v1")
     if parts.username or parts.query or parts.fragment or " " in url:
         raise ValueError("write only the scheme, host and path; a key belongs in api_key")
+    if parts.path.rstrip("/").endswith("/chat/completions"):
+        raise ValueError("leave /chat/completions off the end")
     return url.rstrip("/")
 
 
@@ -43,6 +46,8 @@ def _check_secret(secret: SecretStr) -> SecretStr:
     value = secret.get_secret_value().strip()
     if not value or not value.isascii() or not value.isprintable():
         raise ValueError("a key must be one line of ASCII text, and not empty")
+    if value.startswith("sha256:") and not re.fullmatch(r"sha256:[0-9a-fA-F]{64}", value):
+        raise ValueError("write all 64 hexadecimal digits after sha256:")
     return SecretStr(value)
 
 
@@ -83,7 +88,8 @@ class PriceSettings(Settings):
     output: Money
     """Per million tokens."""
     cached_input: Money | None = None
-    """Per million tokens read from the vendor's cache. By default, the input price."""
+    """Per million tokens read from the vendor's cache. Without it they are booked at the input
+    price, while policies assume a typical discount."""
     cache_write: Money | None = None
     """Per million tokens written to it, in all. By default, the input price."""
 
@@ -103,7 +109,8 @@ class Config(Settings):
     upstreams: dict[Name, UpstreamSettings] = Field(min_length=1)
     """The vendors, by a name of your choice."""
     mode: Mode = "enforce"
-    """`shadow` changes no request and reports what would be saved. `off` only relays and counts."""
+    """`shadow` changes no prompt and reports what would be saved. `off` only relays and counts.
+    Both still ask for a stream's usage."""
     data_dir: Path = Path(".tokenweir")
     """Where state is kept. A relative path starts at the config file's folder."""
     admin_token: Secret | None = None
@@ -135,7 +142,14 @@ class Config(Settings):
             for key in app.keys:
                 if owners.setdefault(key.get_secret_value(), name) != name:
                     raise SettingError(("apps", name, "keys"), "give each app keys of its own")
+        servers: dict[str, str] = {}
         for name, upstream in self.upstreams.items():
+            for pattern in upstream.models:
+                if (first := servers.setdefault(pattern, name)) != name:
+                    raise SettingError(
+                        ("upstreams", name, "models"),
+                        f"`{pattern}` already goes to {first}; list the models that go here",
+                    )
             if upstream.api_key and not owners:
                 raise SettingError(
                     ("upstreams", name, "api_key"),

@@ -5,7 +5,9 @@ import re
 from tokenweir.dialects.chat_replies import Metering, read_metering
 
 # Quotes inside a JSON string are escaped, so none of these can match a model's own text.
-_NOTABLE = re.compile(rb'"(?:usage": ?\{|finish_reason": ?"|error": ?[{"])')
+_NOTABLE = re.compile(rb'"(?:usage": ?\{|finish_reason": ?"\w|error": ?[{"])')
+_FINISH = re.compile(rb'"finish_reason": ?"\w')
+_ERROR = re.compile(rb'"error": ?[{"]')
 _USAGE = re.compile(rb'"usage": ?\{')
 _NULL_USAGE = re.compile(rb', ?"usage": ?null|"usage": ?null, ?')
 _NO_CHOICES = re.compile(rb'"choices": ?(?:\[ ?\]|null)')
@@ -18,13 +20,18 @@ _EVENT_ENDS = (b"\n\n", b"\r\n\r\n", b"\r\r")
 class ChatStream:
     """Hands on whole events as soon as they are complete, however the network cut them."""
 
-    def __init__(self, *, hide_usage: bool) -> None:
+    def __init__(self, *, hide_usage: bool, choices: int = 1) -> None:
         self.metering: Metering | None = None
         self.events = 0
-        self.has_ended = False
-        """The vendor said that the reply is over, or why it failed."""
+        self.is_done = self.has_failed = False
+        self._unfinished = choices
         self._hide_usage = hide_usage
         self._pending = bytearray()
+
+    @property
+    def has_ended(self) -> bool:
+        """The vendor said that the reply is over, or why it failed."""
+        return self.is_done or self.has_failed or self._unfinished <= 0
 
     @property
     def pending_bytes(self) -> int:
@@ -55,8 +62,9 @@ class ChatStream:
         return _NULL_USAGE.sub(b"", events) if self._hide_usage else events
 
     def _read_event(self, event: bytes) -> bytes:
-        if _DONE.search(event) or _NOTABLE.search(_USAGE.sub(b"", event)):
-            self.has_ended = True
+        self.is_done |= bool(_DONE.search(event))
+        self.has_failed |= bool(_ERROR.search(event))
+        self._unfinished -= len(_FINISH.findall(event))
         if _USAGE.search(event) and (metering := read_metering(b"\n".join(_DATA.findall(event)))):
             self.metering = metering
             if self._hide_usage and (_NO_CHOICES.search(event) or b'"choices"' not in event):

@@ -31,6 +31,7 @@ def test_data_is_compacted(text, expected):
         "def f():\n\n\n    return {'a':  1}\n",
         "{\n  int x = 1;\n  return  x;\n}\n",
         "[\n  1 2 3\n  4 5 6\n  7 8 9\n]",
+        "blocks = [TextContent(type='text', text='{\"ok\": true}')]",
         '{"a": 1, "a": 2}',
         '{\n  "a": 1\n}\n{\n  "a": 2\n}\n',
         '{"a": 1} {"a": 2}',

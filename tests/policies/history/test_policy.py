@@ -162,6 +162,40 @@ async def test_facts_are_pinned_with_their_context():
         assert fact in sent
 
 
+@pytest.mark.parametrize(
+    ("said", "facts"),
+    [
+        ("我买的耳机(黑色)花了299元，3月5日下单", ["299元", "3月5日"]),
+        ("退款金额299元，链接 https://shop.example/item?id=5", ["退款金额299元", "item?id=5"]),
+        ("Total = $450 for 3 room(s), arriving March 12.", ["$450", "March 12"]),
+    ],
+)
+async def test_a_bracket_or_a_link_does_not_make_a_sentence_code(said, facts):
+    sent = text_of((await Rig().play(chat_with(user(said), assistant("Yes."))))[-1])
+    assert SUMMARY in sent and all(fact in sent for fact in facts)
+
+
+async def test_a_huge_result_does_not_push_out_what_the_user_said():
+    exchange = [user("A party of 7."), calling("search"), result(orders(2000)), assistant("Many.")]
+    sent = text_of((await Rig(clean="off").play(chat_with(*exchange)))[-1])
+    assert SUMMARY in sent and "party of 7" in sent
+
+
+@pytest.mark.parametrize("run", [" ", "\n", "\\", "一", "1", "1,", "a.", "`", '"', "-"])
+async def test_long_runs_of_one_character_are_read_in_linear_time(run):
+    text = '{\n  "page": "a' + run * 150_000 + "b\nline\nline"
+    exchange = [user(text), calling("fetch"), result(text), assistant(text)]
+    rig = Rig(history={"max_tokens": 1000}, clean={"user_text": {"collapse_whitespace": True}})
+    assert_valid(await rig.send([*chat_with(*exchange), user("Which page?")]))
+
+
+async def test_a_ceiling_below_the_opening_does_not_checkpoint_every_turn():
+    rig, messages = Rig(history={"max_tokens": 800}), chat(30, words=5)
+    messages[1] = user(prose(1, 900))
+    await rig.play(messages)
+    assert len(rig.asked) <= 3
+
+
 async def test_later_instructions_and_pictures_stay_verbatim():
     rule, picture = system("From now on, answer in French."), user([PICTURE])
     sent = (await Rig().play(chat_with(rule, picture, assistant("A cat."))))[-1]
@@ -184,11 +218,19 @@ async def test_an_agents_old_results_become_notes_for_free():
     assert all(f"TCK-{7000 + number}" in text_of(sent) for number in range(8))
 
 
-async def test_the_file_being_edited_and_the_current_task_stay_verbatim():
+@pytest.mark.parametrize(
+    "view",
+    [
+        calling("read_file"),
+        calling("editor", {"command": "view", "path": "a.py"}),
+        calling("bash", {"command": "cat a.py"}),
+    ],
+)
+async def test_the_file_being_edited_and_the_current_task_stay_verbatim(view):
     source = result("\n".join(f"line {prose(n, 8)}" for n in range(100)))
     task = user(f"Now rename it. {prose('task', 200)}")
     rounds = agent(12)[2:]
-    messages = [*chat(3), task, *rounds[:12], calling("read_file"), source, *rounds[12:]]
+    messages = [*chat(3), task, *rounds[:12], view, source, *rounds[12:]]
     sent = (await Rig().play(messages))[-1]
     assert SUMMARY in text_of(sent) and source in sent and task in sent
 
@@ -265,6 +307,13 @@ class TestRecall:
         first = await rig.send(messages)
         second = await rig.send([*messages, assistant("Biscuit."), user("Good.")])
         assert "quoted_turns" in text_of(first) and second[: len(first)] == first
+
+    async def test_a_checkpoint_inside_the_task_that_asked_repeats_nothing(self):
+        question = user("What did I say earlier about the zebra?")
+        messages = chat_with(user("A zebra ran by."), assistant("Wow."))
+        prompts = await Rig().play([*messages, question, *agent(30, words=100)[2:]])
+        assert all(prompt.count(question) <= 1 for prompt in prompts)
+        assert len(prompts[-1]) < 30
 
     async def test_many_questions_reopen_a_cached_history(self):
         rig, messages = Rig("automatic"), chat(110)

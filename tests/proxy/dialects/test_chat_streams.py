@@ -49,6 +49,14 @@ def test_a_models_text_cannot_end_the_stream():
     assert not read(event(TRICKY), [], hide_usage=True)[1].has_ended
 
 
+def test_a_stream_has_ended_only_when_every_choice_has():
+    reader = ChatStream(hide_usage=False, choices=2)
+    reader.feed(event("a", finish="") + event(finish="stop"))
+    assert not reader.has_ended
+    reader.feed(event(finish="stop"))
+    assert reader.has_ended
+
+
 def test_usage_beside_content_is_read_and_the_content_kept():
     data = event("end", finish="stop", usage=USAGE)
     output, reader = read(data, [], hide_usage=True)

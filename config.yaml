@@ -6,7 +6,7 @@ mode: enforce # shadow: change nothing, and report what would be saved
 upstreams:
   openai:
     base_url: https://api.openai.com/v1
-    cheap_model: gpt-6-luna # writes the summaries
+    cheap_model: gpt-6-luna # takes chit-chat and writes the summaries
   # deepseek:
   #   base_url: https://api.deepseek.com
   #   models: ["deepseek-*"]
@@ -17,15 +17,20 @@ upstreams:
 #   my-model: {input: 2, cached_input: 0.1, cache_write: 2.5, output: 10}
 
 # For every app. Each policy takes mode: enforce, shadow or off.
-policies:
-  clean: {mode: enforce}
-  history: {mode: enforce}
-  prompt_cache: {mode: enforce}
+# policies:
+#   routing: off
+
+# This one line applies the support app to plain /v1 as well:
+# default_app: support
 
 apps:
   # Its base URL is http://127.0.0.1:8080/apps/support/v1
   support:
     team: customer-care
-    policies:
-      clean:
-        user_text: {collapse_whitespace: true, strip_invisible: true, max_chars: 2000}
+    preset: support # canned small talk, short answers, a tight history, and the guards
+    # policies:
+    #   intents:
+    #     answers:
+    #       opening_hours:
+    #         examples: [what are your opening hours, when are you open, 你们几点营业]
+    #         reply: {en: We are open from 9 to 18., zh: 我们的营业时间是9点到18点。}

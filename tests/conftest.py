@@ -6,6 +6,7 @@ from hypothesis import settings
 from openai import AsyncOpenAI
 
 from tests.support.messages import user
+from tests.support.processes import until
 from tests.support.vendor import Vendor
 from tokenweir.config.model import Config
 from tokenweir.server import PROXY, create_app
@@ -38,9 +39,7 @@ class RunningProxy:
             await asyncio.wait(self.services.jobs)
 
     async def booked(self, count=1):
-        async with asyncio.timeout(10):
-            while len(self.entries) < count:  # noqa: ASYNC110
-                await asyncio.sleep(0.005)
+        await until(lambda: len(self.entries) >= count)
         return self.entries[count - 1]
 
     async def metrics(self):

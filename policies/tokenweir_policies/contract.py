@@ -7,9 +7,9 @@ from typing import Any, ClassVar, Generic, Literal, NamedTuple, Protocol, TypeVa
 import msgspec
 from pydantic import BaseModel, ConfigDict, model_validator
 
-from tokenweir_policies.conversation import Conversation
+from tokenweir_policies.conversation import Choice, Conversation
 from tokenweir_policies.costs import Tariff
-from tokenweir_policies.records import Record
+from tokenweir_policies.records import Record, store_key
 
 Mode = Literal["enforce", "shadow", "off"]
 
@@ -39,27 +39,52 @@ class PolicySettings(Settings):
     mode: Mode = "enforce"
     """`shadow` changes nothing and reports what it would have saved."""
 
+    def check(self) -> None:
+        """Raises `ValueError` if the settings, with every layer laid on, make no sense together."""
+
+
+class UserSpan(Settings):
+    after: str = ""
+    """The text just before the user's own words, in an app that wraps them in a template."""
+    before: str = ""
+    """The text just after them. Without it they run to the end of the message."""
+
+
+Count = tuple[bytes, int, float]
+"""A counter's key, what to add to it, and the seconds that it lives once made."""
+
 
 class Store(Protocol):
-    """Shared state. Entries expire when nobody has used them for a while."""
+    """Shared state."""
 
     async def get_many(self, keys: Sequence[bytes]) -> list[bytes | None]: ...
 
-    def put(self, key: bytes, value: bytes) -> None:
-        """Returns at once. Writes land in order."""
+    def put(self, key: bytes, value: bytes, seconds: float | None = None) -> None:
+        """Returns at once, and writes land in order.
+
+        Without `seconds`, the entry lasts until nobody has used it for a while.
+        """
+
+    def delete(self, key: bytes) -> None: ...
 
     async def claim(self, key: bytes, seconds: float) -> bool:
-        """True for exactly one caller, until `seconds` have passed."""
+        """True for exactly one caller, until `seconds` have passed or the key is deleted."""
 
-    async def add(self, key: bytes, amount: int) -> int:
-        """Adds to a counter, and returns its new value."""
+    async def count(self, counts: Sequence[Count]) -> list[int]:
+        """Adds to counters, and returns their new values."""
 
 
 class Helper(Protocol):
-    """The model that works for the proxy, on the caller's upstream and credential."""
+    """The models on the caller's upstream, and the one that works for the proxy there."""
 
     @property
-    def tariff(self) -> Tariff: ...
+    def cheap_model(self) -> str | None: ...
+
+    @property
+    def tariff(self) -> Tariff:
+        """Of the model that `ask` calls."""
+
+    def tariff_of(self, model: str) -> Tariff: ...
 
     async def ask(self, policy: str, instructions: str, text: str, max_tokens: int) -> str | None:
         """The reply's text, or None if the call failed or was cut off. `policy` pays for it."""
@@ -70,6 +95,32 @@ class Observer(Protocol):
         """Counts something that a policy did or met."""
 
     def failure(self, policy: str, error: Exception) -> None: ...
+
+
+class Refusal(NamedTuple):
+    code: str
+    message: str
+
+
+class Verdict(NamedTuple):
+    flag: str
+    """Names the finding in a header, the ledger and a metric."""
+    choices: Sequence[Choice] | None = None
+    """What the client gets instead."""
+    is_failure: bool = True
+    """The reply is not fit to be served again."""
+
+
+Review = Callable[[Sequence[Choice], bool], Awaitable[Verdict | None]]
+"""Judges a reply. Its second argument says whether the reply can still be changed."""
+
+
+class Share(NamedTuple):
+    """Lets identical requests use one call."""
+
+    seconds: float
+    linger_seconds: float
+    only_if_abandoned: bool
 
 
 class Change(NamedTuple):
@@ -85,6 +136,28 @@ class Change(NamedTuple):
     """Runs in the background once the vendor has accepted the request."""
     spends: int = 0
     """What that should cost. A rehearsal, which makes no call, is charged this."""
+    answer: str | None = None
+    """The reply, given with no model call."""
+    refusal: Refusal | None = None
+    review: Review | None = None
+    buffers: bool = False
+    """A stream is held back until `review` has seen all of it."""
+    share: Share | None = None
+
+    @property
+    def ends_request(self) -> bool:
+        return self.answer is not None or self.refusal is not None
+
+
+class Envelope(NamedTuple):
+    """How a request arrived."""
+
+    body: bytes = b""
+    route: bytes = b""
+    """Whatever else chooses its treatment: the path, scene and skipped policies."""
+    idempotency_key: bytes = b""
+    retries: int | None = None
+    """The tries before this one, from a client that counts them."""
 
 
 @dataclass(slots=True, eq=False)
@@ -99,6 +172,10 @@ class Turn:
     store: Store
     helper: Helper
     observer: Observer
+    envelope: Envelope
+    user_span: UserSpan | None = None
+    expects_json: bool = False
+    """The app parses the reply as JSON, whether or not the request says so."""
     is_rehearsal: bool = False
     """The prompt will not be sent, and no paid call may be made."""
     prompt: Conversation = field(init=False)
@@ -113,6 +190,11 @@ class Turn:
     changes: dict[str, Change] = field(default_factory=dict)
     acted: dict[str, int] = field(default_factory=dict)
     """The policies that changed the request, and the tokens that each removed."""
+    watched: dict[str, Change] = field(default_factory=dict)
+    """What policies in shadow would have done, for those that need no rehearsal."""
+    diverted_by: str | None = None
+    """The policy that keeps this request from the model that it names."""
+    _request_key: bytes | None = None
 
     def __post_init__(self) -> None:
         self.prompt = self.original
@@ -125,6 +207,20 @@ class Turn:
     @property
     def is_growing(self) -> bool:
         return self.inherited is not None and not self.is_repeat
+
+    @property
+    def request_key(self) -> bytes:
+        """The same for identical requests from one caller."""
+        if self._request_key is None:
+            self._request_key = store_key(
+                self.scope, b"request", self.envelope.route, self.envelope.body
+            )
+        return self._request_key
+
+    @property
+    def likely_reused_tokens(self) -> int:
+        """Counts the instructions too, which other conversations keep in the vendor's cache."""
+        return max(self.reused_tokens, self.prompt.tokens_before(self.prompt.instructions_end))
 
     def note(self, policy: str) -> msgspec.Raw | None:
         return self.inherited.notes.get(policy) if self.inherited else None
@@ -140,13 +236,27 @@ class Policy(Generic[S]):
     name: ClassVar[str]
     purpose: ClassVar[str]
     settings_type: ClassVar[type[PolicySettings]]
+    rehearses: ClassVar[bool] = True
+    """Its saving shows only in a rewritten prompt, so shadow mode runs the chain a second time."""
 
     def __init__(self, settings: S) -> None:
         self.settings = settings
 
+    def needs(self) -> str | None:
+        """The setting that it waits for, if it has nothing to do yet."""
+        return None
+
     async def on_request(self, turn: Turn) -> Change | None:
         """Decides about `turn.prompt`. It never alters `turn`, so a crash leaves no trace."""
         raise NotImplementedError
+
+    async def watch(self, turn: Turn) -> Change | None:
+        """What it would do, in shadow, if it needs no rehearsal."""
+        return await self.on_request(turn)
+
+    async def limit(self, turn: Turn) -> Change | None:
+        """The part that is an operator's limit, and holds even when savings are skipped."""
+        return None
 
     async def repeat(self, turn: Turn) -> Change | None:
         """Applies only what earlier turns decided, for a prompt that may no longer change."""

@@ -1,7 +1,7 @@
 """The view of a request that policies work on, whichever API it arrived through."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from operator import attrgetter
 from typing import Any, Literal, NamedTuple, Protocol
 
@@ -42,13 +42,54 @@ class Message:
     """What policies have worked out from this message, so that they do it once."""
 
 
+class Tool(NamedTuple):
+    name: str
+    """Empty for a tool that the vendor runs itself."""
+    schema: bytes | None
+
+
 class Preamble(NamedTuple):
     """What the model reads before the messages: tool definitions and the output schema."""
 
     digest: bytes = b""
     tokens: int = 0
-    has_tools: bool = False
+    text: str = ""
+    tools: tuple[Tool, ...] = ()
     has_marker: bool = False
+
+    @property
+    def has_tools(self) -> bool:
+        return bool(self.tools)
+
+
+class Options(NamedTuple):
+    """What a request asks for, beside its messages. None is whatever the vendor defaults to."""
+
+    is_stream: bool = False
+    choices: int = 1
+    max_tokens: int | None = None
+    temperature: float | None = None
+    effort: str | None = None
+    thinking_tokens: int | None = None
+    """Set where thinking is switched by another field than effort. 0 is off."""
+    verbosity: str | None = None
+    wants_json: bool = False
+    schema: bytes | None = None
+    tool_choice: Literal["auto", "none", "required"] = "auto"
+    named_tools: tuple[str, ...] = ()
+    """The tools that `tool_choice` forces or allows."""
+    needs_model: bool = False
+    """Asks for something that only the model named can give, such as log probabilities."""
+    has_hidden_history: bool = False
+    """The vendor holds earlier turns that the request does not show."""
+
+
+class Choice(NamedTuple):
+    """One answer in a reply."""
+
+    text: str
+    calls: tuple[ToolCall, ...] = ()
+    end: Literal["finished", "cut", "refused"] = "finished"
 
 
 class Dialect(Protocol):
@@ -61,8 +102,12 @@ class Dialect(Protocol):
 
     def replace_text(self, message: Message, text: str) -> Message: ...
 
+    def append_text(self, message: Message, text: str) -> Message: ...
+
     def mark_for_cache(self, message: Message) -> Message | None:
         """None if the message has nowhere to carry a marker."""
+
+    def keep_tools(self, prompt: "Conversation", names: Collection[str]) -> "Conversation": ...
 
 
 @dataclass(slots=True, eq=False)
@@ -73,13 +118,40 @@ class Conversation:
     """The whole request in the dialect's spelling, unparsed and in the client's order."""
     preamble: Preamble
     messages: Sequence[Message]
+    options: Options
+    adjusted: frozenset[str] = frozenset()
+    """The options that policies have set. The dialect spells them when it writes the request."""
     tokens: int = field(init=False)
 
     def __post_init__(self) -> None:
         self.tokens = self.preamble.tokens + total_tokens(self.messages)
 
     def with_messages(self, messages: Sequence[Message]) -> "Conversation":
-        return Conversation(self.dialect, self.model, self.fields, self.preamble, messages)
+        head = self.dialect, self.model, self.fields, self.preamble
+        return Conversation(*head, messages, self.options, self.adjusted)
+
+    def with_options(self, **values: Any) -> "Conversation":
+        options = self.options._replace(**values)
+        return replace(self, options=options, adjusted=self.adjusted.union(values))
+
+    def with_model(self, model: str) -> "Conversation":
+        # Another model may know the cap by another name.
+        return replace(self, model=model, adjusted=self.adjusted | {"model", "max_tokens"})
+
+    def with_instruction(self, text: str) -> "Conversation":
+        """Joins the leading instructions, since some models take only one system message."""
+        messages, end = list(self.messages), self.instructions_end
+        if not end:
+            return self.with_messages([self.dialect.compose("system", text), *messages])
+        messages[end - 1] = self.with_ending(messages[end - 1], text)
+        return self.with_messages(messages)
+
+    def with_ending(self, message: Message, text: str) -> Message:
+        """`message` with a paragraph added."""
+        ended: Message | None = message.derived.get(("ending", text))
+        if ended is None:
+            ended = message.derived["ending", text] = self.dialect.append_text(message, text)
+        return ended
 
     def tokens_before(self, index: int) -> int:
         return self.preamble.tokens + total_tokens(self.messages[:index])

@@ -49,7 +49,7 @@ class PromptCache(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Tariff:
-    """What one model costs at one upstream."""
+    """What one model costs at one upstream, and the traits that bear on that."""
 
     price: Price
     cache: PromptCache
@@ -59,6 +59,10 @@ class Tariff:
     context_tokens: int | None = None
     has_unknown_discount: bool = False
     """No cached price was given. Decisions then assume a typical one, which is the safer guess."""
+    reasons: bool = False
+    """The model thinks unless told not to, and its thinking counts against a cap."""
+    takes_effort: bool = False
+    """It is known to accept a reasoning effort and a verbosity."""
 
     def price_at(self, prompt_tokens: float) -> Price:
         price = self.price

@@ -34,7 +34,7 @@ class PromptCache(Policy[PromptCacheSettings]):
 
     async def on_request(self, turn: Turn) -> Change | None:
         prompt, tariff = turn.prompt, turn.tariff
-        if tariff.cache.mode != "markers" or not tariff.rewards_reuse:
+        if tariff.cache.mode != "markers" or not tariff.rewards_reuse or turn.diverted_by:
             return None
         min_tokens = tariff.cache.min_tokens * _COUNTING_MARGIN
         if prompt.tokens < min_tokens:

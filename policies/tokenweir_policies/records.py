@@ -29,6 +29,8 @@ class Record(msgspec.Struct, frozen=True, gc=False):
     sent_tokens: int
     notes: dict[str, msgspec.Raw]
     """Each policy's own state, by policy name."""
+    diverted_by: str | None = None
+    """The policy that kept it from its model. `sent_tokens` is then of an earlier request."""
 
 
 decode_record = msgspec.msgpack.Decoder(Record).decode

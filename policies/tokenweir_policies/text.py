@@ -3,6 +3,7 @@
 import re
 import threading
 
+import regex
 import Stemmer
 
 CJK = "\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uac00-\ud7af"
@@ -17,7 +18,18 @@ _MAX_IDENTIFIER_CHARS = 300
 
 FENCED_CODE = r"(?s:```.*?(?:```|\Z)|(?m:^)~~~.*?(?:~~~|\Z))"
 
+PATTERN_SECONDS = 0.02
+"""How long an operator's regular expression may run on a caller's text."""
+
 _local = threading.local()  # a stemmer is not safe to share
+
+
+def check_pattern(pattern: str) -> str:
+    try:
+        regex.compile(pattern)
+    except regex.error as error:
+        raise ValueError(f"this is not a regular expression ({error}); mend it") from None
+    return pattern
 
 
 def identifiers(text: str) -> list[str]:
@@ -30,6 +42,19 @@ def identifiers(text: str) -> list[str]:
         ):
             found[word] = None
     return list(found)
+
+
+def occurs_in(identifier: str, lowered_text: str) -> bool:
+    """`A1042` is not vouched for by `A10429`."""
+    word = re.escape(identifier.lower().lstrip("#~"))
+    return re.search(rf"{word}(?!\d)(?<!\d{word})", lowered_text) is not None
+
+
+def find_span(text: str, after: str, before: str) -> slice | None:
+    """Where the user's own words lie in a template. They may hold the closing text themselves."""
+    start = text.find(after)
+    end = text.rfind(before) if before else len(text)
+    return slice(start + len(after), end) if start >= 0 and start + len(after) <= end else None
 
 
 def stems(words: list[str]) -> list[str]:

@@ -119,6 +119,6 @@ def _build_app(config: Config, name: str) -> App:
         name,
         settings.team if settings else None,
         has_keys=bool(settings and settings.keys),
-        chain=Chain(config.policies_for(name), config.mode),
-        scenes={scene: Chain(config.policies_for(name, scene), config.mode) for scene in scenes},
+        chain=config.chain_for(name),
+        scenes={scene: config.chain_for(name, scene) for scene in scenes},
     )

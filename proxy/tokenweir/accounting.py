@@ -23,6 +23,8 @@ class Entry(msgspec.Struct, kw_only=True):
     session: str | None = None
     upstream: str = ""
     model: str = ""
+    served_model: str = ""
+    """The model that answered. Empty if none did."""
     status: int = 0
     outcome: str = "ok"
     seconds: float = 0
@@ -34,6 +36,10 @@ class Entry(msgspec.Struct, kw_only=True):
     baseline: int | None = 0
     policies: dict[str, str] = {}
     """Those that acted, and why."""
+    flags: tuple[str, ...] = ()
+    """What was found wrong with the reply."""
+    tools: tuple[str, ...] = ()
+    """The tools that the reply calls."""
     saved: dict[str, int] = {}
     shadow_saved: dict[str, int] = {}
 

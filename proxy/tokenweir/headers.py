@@ -6,9 +6,13 @@ REQUEST_ID = istr("x-tokenweir-request-id")
 POLICIES = istr("x-tokenweir-policies")
 COST = istr("x-tokenweir-cost-usd")
 SAVED = istr("x-tokenweir-saved-usd")
+FLAGS = istr("x-tokenweir-flags")
 SCENE = istr("x-tokenweir-scene")
 SESSION = istr("x-tokenweir-session")
 SKIP = istr("x-tokenweir-skip")
+IDEMPOTENCY_KEY = istr("idempotency-key")
+RETRY_COUNT = istr("x-stainless-retry-count")
+SHOULD_RETRY = istr("x-should-retry")
 
 CREDENTIALS = ("authorization", "api-key", "x-api-key", "x-goog-api-key")
 

@@ -2,16 +2,17 @@
 
 import asyncio
 import dataclasses
-import time
 from collections.abc import Mapping
 
 from msgspec import Raw
 
 from tokenweir.accounting import Entry
 from tokenweir.call import Call
-from tokenweir.dialects.chat_replies import read_finished_text, read_metering
+from tokenweir.dialects.apis import CHAT
+from tokenweir.dialects.replies import UNREADABLE
 from tokenweir.dialects.wire import encode
 from tokenweir.errors import ApiError
+from tokenweir.settlement import charge
 from tokenweir.upstreams import Upstream
 from tokenweir_policies.costs import Tariff, Usage
 from tokenweir_policies.tokens import count_tokens
@@ -32,11 +33,15 @@ class UpstreamHelper:
         self, call: Call, upstream: Upstream, model: str, fields: Mapping[str, Raw]
     ) -> None:
         self._call, self._upstream, self._fields = call, upstream, fields
-        self._model = upstream.settings.cheap_model or model
+        self.cheap_model = upstream.settings.cheap_model
+        self._model = self.cheap_model or model
 
     @property
     def tariff(self) -> Tariff:
-        return self._upstream.tariff(self._model, time.time())
+        return self.tariff_of(self._model)
+
+    def tariff_of(self, model: str) -> Tariff:
+        return self._upstream.tariff(model, self._call.entry.time)
 
     async def ask(self, policy: str, instructions: str, text: str, max_tokens: int) -> str | None:
         call, upstream = self._own_call(policy), self._upstream
@@ -49,20 +54,29 @@ class UpstreamHelper:
             upstream.profile(self._model).cap_field: max_tokens,
             **{name: self._fields[name] for name in _RESTRICTIONS if name in self._fields},
         }
-        entry, answer = call.entry, b""
+        entry, replies = call.entry, call.services.apis[CHAT].replies
+        answer, written = b"", ""
         try:
             async with asyncio.timeout(_TIMEOUT_SECONDS):
-                answer = await call.read_whole(upstream, await call.send(upstream, encode(body)))
-            if entry.status != 200:
+                reply = await call.send(upstream, encode(body))
+                answer = await reply.whole(call.max_body_bytes)
+            if reply.status != 200:
                 entry.outcome = "upstream_error"
                 return None
-            return read_finished_text(answer)
+            written, _, end = replies.choices(answer)[0]
+            return written if end == "finished" else None
         except (ApiError, TimeoutError) as error:
             entry.outcome = error.code if isinstance(error, ApiError) else "upstream_timeout"
             return None
+        except UNREADABLE:
+            return None
         finally:
             if entry.status == 200:
-                self._settle(entry, answer, instructions + text)
+                metering = replies.metering(answer)
+                guess = None if metering.usage else _counted(instructions + text, written)
+                charge(entry, upstream, self._model, metering, guess)
+                # Going direct would not have made this call, so it all counts against the saving.
+                entry.baseline, entry.saved = 0, {policy: -entry.cost} if entry.cost else {}
             call.services.accountant.book(entry)
 
     def _own_call(self, policy: str) -> Call:
@@ -85,18 +99,6 @@ class UpstreamHelper:
         caller = dataclasses.replace(call.caller, headers=headers)
         return dataclasses.replace(call, caller=caller, entry=entry)
 
-    def _settle(self, entry: Entry, answer: bytes, asked: str) -> None:
-        """Going direct would not have made this call, so all of it counts against the saving."""
-        metering = read_metering(answer)
-        entry.is_estimated = metering is None
-        entry.usage = (
-            metering.usage
-            if metering
-            else Usage(count_tokens(asked), output=count_tokens(read_finished_text(answer) or ""))
-        )
-        tariff = self._upstream.tariff(self._model, entry.time, metering and metering.service_tier)
-        if tariff.is_known:
-            entry.cost = tariff.bill(entry.usage)
-            entry.saved = {entry.kind: -entry.cost}
-        else:
-            entry.cost = None
+
+def _counted(asked: str, written: str) -> Usage:
+    return Usage(count_tokens(asked), output=count_tokens(written))

@@ -1,5 +1,6 @@
 """Prometheus metrics. Every label has a bounded set of values, whatever callers send."""
 
+import collections
 import functools
 import logging
 
@@ -7,6 +8,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 
 from tokenweir.accounting import Entry
 from tokenweir_policies.costs import NANOS_PER_USD
+from tokenweir_policies.sizes import bucket_of, suggested_cap
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +47,15 @@ class Metrics:
             ["app", "policy", "mode"],
             registry=registry,
         )
+        self._cap = Gauge(
+            "tokenweir_suggested_output_cap",
+            "A max_tokens that the app's replies stay well under",
+            ["app"],
+            registry=registry,
+        )
+        self._replies: dict[str, collections.Counter[int]] = collections.defaultdict(
+            collections.Counter
+        )
         self._models: set[str] = set()
         self._child = functools.cache(lambda metric, *labels: metric.labels(*labels))
 
@@ -69,6 +80,13 @@ class Metrics:
             child(self._seconds, app).observe(entry.seconds)
             if entry.usage.input:
                 child(self._size, app).observe(entry.usage.input + entry.usage.output)
+                self._watch_reply(app, entry.usage.output - entry.usage.reasoning)
+
+    def _watch_reply(self, app: str, tokens: int) -> None:
+        replies, bucket = self._replies[app], bucket_of(tokens)
+        replies[bucket] += 1
+        if replies[bucket] % 10 == 0 and (cap := suggested_cap(replies)):
+            self._child(self._cap, app).set(cap)
 
     def event(self, policy: str, name: str) -> None:
         self._child(self._events, policy, name).inc()

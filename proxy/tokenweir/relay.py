@@ -3,10 +3,8 @@
 import re
 from contextlib import closing, suppress
 
-from aiohttp import web
-
 from tokenweir.call import Call
-from tokenweir.dialects.chat import MAX_MODEL_CHARS
+from tokenweir.dialects.requests import MAX_MODEL_CHARS
 from tokenweir.dialects.wire import read_field, split_body
 from tokenweir.errors import ApiError
 
@@ -21,7 +19,7 @@ _STATELESS = re.compile(
 )
 
 
-async def relay(call: Call) -> web.StreamResponse:
+async def relay(call: Call) -> None:
     entry, request = call.entry, call.request
     entry.model = _model_of(call)[:MAX_MODEL_CHARS]
     upstream = call.upstreams.serving(entry.model) if entry.model else call.upstreams.default
@@ -37,20 +35,9 @@ async def relay(call: Call) -> web.StreamResponse:
             entry.outcome = "upstream_error"
         elif request.method == "POST":
             entry.cost = entry.baseline = None
-        response = await call.start_stream(reply)
-        while True:
-            try:
-                with upstream.failures():
-                    chunk = await reply.content.readany()
-            except ApiError as error:
-                # The status has gone out, so a broken connection is the only way left to say so.
-                entry.outcome = error.code
-                if request.transport:
-                    request.transport.close()
-                return response
-            if not chunk:
-                return response
-            await response.write(chunk)
+        await call.outlet.open(reply.status, reply.headers)
+        while chunk := await reply.read():
+            await call.outlet.write(chunk)
 
 
 def _model_of(call: Call) -> str:

@@ -14,9 +14,10 @@ from tokenweir import headers
 from tokenweir.access import Access
 from tokenweir.accounting import Entry, Sink
 from tokenweir.call import Call
-from tokenweir.completions import complete
 from tokenweir.config.model import Config
 from tokenweir.errors import ApiError, bad_request
+from tokenweir.exchange import complete
+from tokenweir.outlet import ClientOutlet
 from tokenweir.relay import relay
 from tokenweir.services import Services
 from tokenweir.upstreams import Upstreams
@@ -39,25 +40,19 @@ class Proxy:
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
         entry = Entry()
+        outlet = ClientOutlet(request, entry)
         try:
-            response = await self._serve(request, entry)
-        except ApiError as error:
-            entry.status, entry.outcome = error.status, error.code
-            response = error.response()
+            await self._serve(request, entry, outlet)
         except (asyncio.CancelledError, ConnectionError):
             entry.status, entry.outcome = entry.status or _CLIENT_LEFT, "client_left"
             raise asyncio.CancelledError from None
-        except Exception:
-            log.exception("request %s failed", entry.request_id)
-            entry.status, entry.outcome = 500, "internal_error"
-            response = ApiError(500, entry.outcome, "The proxy failed; see its log.").response()
+        except Exception as error:
+            _report(error, entry, outlet)
         finally:
             self.services.accountant.book(entry)
-        if not response.prepared:
-            response.headers[headers.REQUEST_ID] = entry.request_id
-        return response
+        return outlet.response
 
-    async def _serve(self, request: web.Request, entry: Entry) -> web.StreamResponse:
+    async def _serve(self, request: web.Request, entry: Entry, outlet: ClientOutlet) -> None:
         if (path := _API_PATH.fullmatch(request.raw_path)) is None:
             message = "There is nothing here. The base URL ends in /v1 or /apps/NAME/v1."
             raise ApiError(404, "not_found", message)
@@ -70,11 +65,10 @@ class Proxy:
         entry.scene = _label(request.headers.get(headers.SCENE))
         entry.session = _label(request.headers.get(headers.SESSION))
         tail, body = request.raw_path[path.start(2) :], await self._read_body(request)
-        call = Call(
-            request, tail, body, caller, entry, self.upstreams, self.services, self.max_body_bytes
-        )
-        is_chat = entry.endpoint == "chat/completions" and request.method == "POST"
-        return await (complete(call) if is_chat else relay(call))
+        shared = self.upstreams, self.services, self.max_body_bytes
+        call = Call(request, tail, body, caller, entry, outlet, *shared)
+        api = self.services.apis.get(entry.endpoint) if request.method == "POST" else None
+        await (complete(call, api) if api else relay(call))
 
     async def _read_body(self, request: web.Request) -> bytes:
         try:
@@ -94,7 +88,7 @@ class Proxy:
         try:
             self.access.admit_admin(request, self._listens_on_loopback)
         except ApiError as error:
-            return error.response()
+            return web.Response(status=error.status, headers=error.headers, body=error.body())
         page = generate_latest(self.services.metrics.registry)
         return web.Response(body=page, headers={"Content-Type": CONTENT_TYPE_LATEST})
 
@@ -122,6 +116,18 @@ def create_app(
     app.router.add_post("/v1/chat/completions", proxy.handle)  # found without a pattern match
     app.router.add_route("*", r"/{path:[\s\S]*}", proxy.handle)
     return app
+
+
+def _report(error: Exception, entry: Entry, outlet: ClientOutlet) -> None:
+    if not isinstance(error, ApiError):
+        log.error("request %s failed", entry.request_id, exc_info=error)
+        error = ApiError(500, "internal_error", "The proxy failed; see its log.")
+    entry.outcome = error.code
+    if outlet.is_open:
+        outlet.break_off()
+    else:
+        entry.status = error.status
+        outlet.send(error.status, error.headers.copy(), error.body())
 
 
 def _label(text: str | None) -> str | None:

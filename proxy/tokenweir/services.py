@@ -7,7 +7,8 @@ from collections.abc import Awaitable, Callable
 
 from tokenweir.accounting import Accountant, Sink
 from tokenweir.config.model import Config
-from tokenweir.dialects.chat import ChatDialect
+from tokenweir.dialects.apis import open_apis
+from tokenweir.flights import Flights
 from tokenweir.logs import RequestLog
 from tokenweir.metrics import Metrics
 from tokenweir.stores.embedded import EmbeddedStore
@@ -26,15 +27,19 @@ class Backoffs:
     """The rewrites that a vendor has refused lately, by app and model."""
 
     def __init__(self) -> None:
-        self._until = Memo[tuple[str, str, str], float](2**20, lambda key, _: 200 + len(key[1]))
+        self._until = Memo[tuple[str, str], dict[str, float]](
+            2**20, lambda key, _: 500 + len(key[1])
+        )
 
     def start(self, app: str, model: str, rewrite: str) -> None:
         log.warning("%s refused our %s for %s; pausing that for ten minutes", model, rewrite, app)
-        self._until.put((app, model, rewrite), time.time() + BACKOFF_SECONDS)
+        others = self._until.get((app, model)) or {}
+        self._until.put((app, model), others | {rewrite: time.time() + BACKOFF_SECONDS})
 
-    def holds(self, app: str, model: str, rewrite: str) -> bool:
-        until = self._until.get((app, model, rewrite))
-        return until is not None and until > time.time()
+    def paused(self, app: str, model: str) -> frozenset[str]:
+        if (until := self._until.get((app, model))) is None:
+            return frozenset()
+        return frozenset(rewrite for rewrite, end in until.items() if end > time.time())
 
 
 class Services:
@@ -45,7 +50,8 @@ class Services:
             idle_seconds=config.state_idle_hours * 3600,
         )
         self.http = open_session()
-        self.chat = ChatDialect()
+        self.apis = open_apis()
+        self.flights = Flights(self.store)
         self.metrics = Metrics()
         self.backoffs = Backoffs()
         self._log = RequestLog()
@@ -64,6 +70,7 @@ class Services:
         task.add_done_callback(self.jobs.discard)
 
     async def close(self) -> None:
+        await self.flights.close()
         if self.jobs:
             await asyncio.wait(self.jobs, timeout=_JOB_GRACE_SECONDS)
         unfinished = [self._sweeper, *self.jobs]

@@ -1,8 +1,8 @@
 """The vendors: which one serves a model, what it charges, and how to call it."""
 
+import dataclasses
 import functools
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any
 
 import aiohttp
@@ -12,8 +12,10 @@ from yarl import URL
 from tokenweir.config.model import Config, PriceSettings, UpstreamSettings
 from tokenweir.errors import ApiError
 from tokenweir.prices import best_match, find_tariff
+from tokenweir.reply import NETWORK_ERRORS, Reply, network_failure
 from tokenweir.vendors import MARKED_CACHE, Profile, profile_for
 from tokenweir_policies.costs import TYPICAL_CHEAP_PRICE, TYPICAL_PRICE, Tariff
+from tokenweir_policies.memo import Memo
 
 # Some prices change with the time of day, always on a quarter of an hour.
 _PRICE_PERIOD_SECONDS = 900
@@ -37,6 +39,7 @@ class Upstream:
     ) -> None:
         self.name, self.settings, self._prices = name, settings, prices
         self._base = URL(settings.base_url)
+        self._learned = Memo[str, dict[str, Any]](2**18, lambda model, _: 400 + len(model))
         self.profile = functools.lru_cache(1024)(self._profile)
         self._tariff = functools.lru_cache(1024)(self._find_tariff)
         prefix = str(self._base).rstrip("/")
@@ -45,6 +48,12 @@ class Upstream:
     def tariff(self, model: str, now: float, service_tier: str | None = None) -> Tariff:
         return self._tariff(model, now // _PRICE_PERIOD_SECONDS, service_tier)
 
+    def learn(self, model: str, **traits: Any) -> None:
+        """Corrects a model's profile by what the vendor has just shown."""
+        self._learned.put(model, (self._learned.get(model) or {}) | traits)
+        self.profile.cache_clear()
+        self._tariff.cache_clear()
+
     async def send(
         self,
         http: aiohttp.ClientSession,
@@ -52,25 +61,16 @@ class Upstream:
         tail: str,
         headers: CIMultiDict[str],
         body: bytes | None,
-    ) -> aiohttp.ClientResponse:
+    ) -> Reply:
         """`tail` is the path after the base URL with its query, as the client encoded them."""
         url = self._url(tail)
-        with self.failures():
-            return await http.request(
+        try:
+            response = await http.request(
                 method, url, headers=headers, data=body, allow_redirects=False
             )
-
-    @contextmanager
-    def failures(self) -> Iterator[None]:
-        """Turns network errors into refusals. Theirs would show clients the upstream's address."""
-        try:
-            yield
-        except TimeoutError as error:
-            message = f"The upstream `{self.name}` did not answer in time."
-            raise ApiError(504, "upstream_timeout", message) from error
-        except aiohttp.ClientError as error:
-            message = f"The call to the upstream `{self.name}` failed ({type(error).__name__})."
-            raise ApiError(502, "upstream_failed", message) from error
+        except NETWORK_ERRORS as error:
+            raise network_failure(self.name, error) from error
+        return Reply(self.name, response)
 
     def _profile(self, model: str) -> Profile:
         profile, settings = profile_for(self._base.host or "", model), self.settings
@@ -82,13 +82,18 @@ class Upstream:
         if settings.prompt_cache == "markers" != profile.cache.mode:
             profile = profile._replace(cache=MARKED_CACHE)
         overrides: dict[str, Any] = {key: v for key, v in given.items() if v is not None}
-        return profile._replace(cache=profile.cache._replace(**overrides))
+        learned = self._learned.get(model) or {}
+        return profile._replace(cache=profile.cache._replace(**overrides), **learned)
 
     def _find_tariff(self, model: str, period: float, service_tier: str | None) -> Tariff:
-        cache, now = self.profile(model).cache, period * _PRICE_PERIOD_SECONDS
+        profile = self.profile(model)
+        cache, now = profile.cache, period * _PRICE_PERIOD_SECONDS
         found = find_tariff(self._prices, self.settings.base_url, model, cache, now, service_tier)
         typical = TYPICAL_CHEAP_PRICE if model == self.settings.cheap_model else TYPICAL_PRICE
-        return found or Tariff(typical, cache, is_known=False)
+        tariff = found or Tariff(typical, cache, is_known=False)
+        return dataclasses.replace(
+            tariff, reasons=profile.reasons, takes_effort=profile.takes_effort
+        )
 
 
 class Upstreams:

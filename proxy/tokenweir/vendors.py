@@ -1,5 +1,6 @@
 """What each vendor's API is known to do, chosen by host and model."""
 
+import re
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
@@ -11,8 +12,11 @@ class Profile(NamedTuple):
     cache: PromptCache = PromptCache("automatic", 1024, 1800)
     cap_field: str = "max_tokens"
     takes_stream_options: bool = True
+    reasons: bool = False
+    takes_effort: bool = False
 
 
+CAP_FIELDS = ("max_tokens", "max_completion_tokens")
 MARKED_CACHE = PromptCache("markers", 1024, 300)
 _OPENAI = Profile(cap_field="max_completion_tokens")
 
@@ -40,8 +44,17 @@ _PROFILES = (
 )
 
 
+_TAKES_EFFORT = re.compile(r"(?:^|/)(?:gpt-[5-9]|o[1-9])(?!.*chat)")
+_REASONS = re.compile(r"(?i)deepseek-(?!chat)|gemini-(?:2\.5|[3-9])|qwen3|qwq|think|gpt-oss")
+
+
 def profile_for(host: str, model: str) -> Profile:
-    for host_pattern, model_pattern, profile in _PROFILES:
-        if fnmatchcase(host, host_pattern) and fnmatchcase(model.lower(), model_pattern):
-            return profile
-    return Profile()
+    matches = (
+        profile
+        for host_pattern, model_pattern, profile in _PROFILES
+        if fnmatchcase(host, host_pattern) and fnmatchcase(model.lower(), model_pattern)
+    )
+    profile = next(matches, Profile())
+    takes_effort = bool(_TAKES_EFFORT.search(model))
+    reasons = takes_effort or bool(_REASONS.search(model))
+    return profile._replace(reasons=reasons, takes_effort=takes_effort)

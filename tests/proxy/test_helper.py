@@ -29,8 +29,9 @@ async def play(proxy, requests=REQUESTS, **fields):
 
 async def test_a_summary_keeps_restrictions_and_nothing_else(start_proxy, vendor, summarising):
     proxy = await start_proxy({"cheap_model": "cheap"})
-    headers = {"OpenAI-Project": "p1", "Idempotency-Key": "once"}
-    await play(proxy, headers=headers, store=False, provider={"zdr": True}, seed=1, stop=["x"])
+    for number, request in enumerate(REQUESTS):
+        headers = {"OpenAI-Project": "p1", "Idempotency-Key": str(number)}
+        await play(proxy, [request], headers=headers, store=False, provider={"zdr": True}, seed=1)
 
     call = next(each for each in vendor.received if each.body["model"] == "cheap")
     assert list(call.body) == ["model", "messages", "max_tokens", "store", "provider"]

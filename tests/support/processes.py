@@ -1,5 +1,6 @@
 """Real processes on free loopback ports."""
 
+import asyncio
 import contextlib
 import socket
 import subprocess
@@ -25,6 +26,13 @@ def running(command, ready_url, **options):
             yield process
         finally:
             process.terminate()
+
+
+async def until(condition, seconds=20):
+    async with asyncio.timeout(seconds):
+        while not (result := condition()):  # noqa: ASYNC110
+            await asyncio.sleep(0.005)
+    return result
 
 
 def _answers(url):

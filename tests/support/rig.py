@@ -5,11 +5,13 @@ from collections import Counter
 
 from tests.support.messages import requests_of
 from tokenweir.config.model import Config
-from tokenweir.dialects.chat import ChatDialect
+from tokenweir.dialects.chat.requests import ChatDialect
 from tokenweir.dialects.wire import encode, split_body
 from tokenweir.stores.embedded import EmbeddedStore
-from tokenweir_policies.chain import Chain, commit
-from tokenweir_policies.contract import Turn
+from tokenweir.vendors import Profile
+from tokenweir_policies.chain import commit, review
+from tokenweir_policies.contract import Envelope, Turn
+from tokenweir_policies.conversation import Choice
 from tokenweir_policies.costs import Price, PromptCache, Tariff
 
 SUMMARY = "They spoke about gardens and travel."
@@ -25,11 +27,16 @@ class Rig:
         self.summary, self.asked = SUMMARY, []
         self.events, self.failures = Counter(), []
         self.runs_jobs, self.jobs, self.tolerates_failures = True, [], False
+        self.cheap_model = "cheap"
         self.configure(**policies)
 
-    def configure(self, **policies):
-        config = Config(upstreams={"u": {"base_url": "http://127.0.0.1"}}, policies=policies)
-        self.chain = Chain(config.policies_for("default"))
+    def configure(self, app=None, **policies):
+        upstreams = {"u": {"base_url": "http://127.0.0.1"}}
+        config = Config(upstreams=upstreams, apps={"app": {"policies": policies, **(app or {})}})
+        self.chain = config.chain_for("app")
+
+    def tariff_of(self, model):
+        return self.tariff if model == "cheap" else self.strong
 
     def clock(self):
         return self.now
@@ -49,18 +56,30 @@ class Rig:
     async def turn_for(self, messages, scope=b"caller", **fields):
         body = json.dumps({"model": "strong", "messages": messages, **fields}).encode()
         conversation = await DIALECT.read(split_body(body).fields)
-        return Turn(scope, conversation, self.strong, self.now, self.store, self, self)
+        return Turn(
+            scope, conversation, self.strong, self.now, self.store, self, self, Envelope(body)
+        )
 
     async def send(self, messages, skip=(), **fields):
         """The messages that would reach the vendor."""
         self.now += 5
         self.turn = await self.turn_for(messages, **fields)
-        await self.chain.run(self.turn, skip)
+        await self.chain.run(self.turn, frozenset(skip))
         self.jobs += commit(self.turn)
         while self.runs_jobs and self.jobs:
             await self.jobs.pop()()
-        self.sent = json.loads(encode(DIALECT.write(self.turn.prompt)))
+        self.sent = json.loads(encode(DIALECT.write(self.turn.prompt, Profile())))
         return self.sent["messages"]
+
+    @property
+    def answer(self):
+        """What the last request was answered locally, if it was."""
+        return next((c.answer for c in self.turn.changes.values() if c.ends_request), None)
+
+    async def reply(self, *choice, can_edit=True, **named):
+        """What the client gets of a model's reply to the last request, and the flags on it."""
+        [got], verdicts = await review(self.turn, [Choice(*choice, **named)], can_edit=can_edit)
+        return got, [verdict.flag for verdict in verdicts.values()]
 
     async def play(self, messages, **fields):
         """Sends a conversation turn by turn, and returns every prompt forwarded."""

@@ -12,6 +12,7 @@ from tokenweir_policies.clean.user_text import UserTextRules, tidy
 from tokenweir_policies.contract import Change, Policy, PolicySettings, Settings, Turn
 from tokenweir_policies.conversation import Dialect, Message, ToolCall, tool_results
 from tokenweir_policies.memo import compute
+from tokenweir_policies.text import find_span
 from tokenweir_policies.tool_output import source_of
 
 
@@ -38,6 +39,7 @@ class Rules(msgspec.Struct, frozen=True, omit_defaults=True, cache_hash=True):
     tool_results: bool = True
     keep_fields: tuple[tuple[str, tuple[str, ...]], ...] = ()
     user_text: UserTextRules | None = None
+    user_span: tuple[str, str] = ("", "")
 
 
 NO_RULES = Rules(tool_results=False)
@@ -69,7 +71,10 @@ class Clean(Policy[CleanSettings]):
         )
 
     async def on_request(self, turn: Turn) -> Change | None:
-        return await self._clean(turn, self._rules)
+        rules = self._rules
+        if rules.user_text and (span := turn.user_span):
+            rules = msgspec.structs.replace(rules, user_span=(span.after, span.before))
+        return await self._clean(turn, rules)
 
     async def repeat(self, turn: Turn) -> Change | None:
         return await self._clean(turn, NO_RULES)
@@ -129,13 +134,19 @@ def _tasks(messages: Sequence[Message], spans: list[tuple[int, Rules]]) -> list[
 def _prepare(dialect: Dialect, messages: Sequence[Message], tasks: list[Task]) -> None:
     for index, (rules, call) in tasks:
         message = messages[index]
-        if message.role == "user" and rules.user_text:
-            edited = dialect.edit_text(message, functools.partial(tidy, rules=rules.user_text))
+        if message.role == "user":
+            edited = dialect.edit_text(message, functools.partial(_tidy_span, rules=rules))
             is_better = edited is not message
         else:
             edited = dialect.edit_text(message, functools.partial(_shorten, rules=rules, call=call))
             is_better = edited.tokens < message.tokens
         message.derived[rules, call] = edited if is_better else None
+
+
+def _tidy_span(text: str, rules: Rules) -> str:
+    if not rules.user_text or (span := find_span(text, *rules.user_span)) is None:
+        return text
+    return text[: span.start] + tidy(text[span], rules.user_text) + text[span.stop :]
 
 
 def _shorten(text: str, rules: Rules, call: ToolCall | None) -> str:

@@ -5,6 +5,7 @@ The forwarded prompt changes only at a checkpoint. In between it grows, so the v
 
 import copy
 import functools
+import re
 from collections.abc import Awaitable, Callable, Collection
 
 from tokenweir_policies.contract import Change, Policy, Turn
@@ -31,6 +32,7 @@ _GROWTH_BETWEEN_REVIEWS = 1.05
 _NARROW_RECALL_TOKENS = 250
 _NARROW_HIT_RATE = 0.5
 _MIN_WIDE_RECALL_TOKENS = 1500
+_NUMBERED = re.compile(r"[A-Za-z#]-?\d{4}|\d{6}")
 
 
 class History(Policy[HistorySettings]):
@@ -39,6 +41,8 @@ class History(Policy[HistorySettings]):
     settings_type = HistorySettings
 
     async def on_request(self, turn: Turn) -> Change | None:
+        if turn.original.options.has_hidden_history:
+            return None
         is_over_ceiling = _is_over_ceiling(turn.prompt, self.settings)
         if turn.inherited is None and not is_over_ceiling:
             return None
@@ -135,6 +139,8 @@ class Draft:
         if finished:
             await self._adopt(finished, cut)
             return
+        if state.cut and not state.summary and not state.setbacks and turn.is_growing:
+            self._order_summary(state.cut)  # the ceiling dropped these turns before one was written
         start = max(state.cut, full.opening_end)
         if turn.is_growing and total_tokens(full.messages[start:]) >= settings.min_gain_tokens:
             if await self._weigh_summary(cut):
@@ -317,7 +323,11 @@ class Draft:
     def _new_query(self) -> Query | None:
         seen = self.turn.inherited.length if self.turn.inherited else 0
         index = self._last_user()
-        return query_of(self.full.messages[index]) if index >= seen else None
+        query = query_of(self.full.messages[index]) if index >= seen else None
+        if query and self.settings.max_tokens is not None and _NUMBERED.search(query.text):
+            # Room is short, and a question about one order needs only the turns that name it.
+            return query._replace(reach="narrow")
+        return query
 
     def _recall_tokens(self, query: Query, dropped_tokens: int) -> int:
         share = round(self.settings.recall_share * dropped_tokens)
@@ -388,7 +398,8 @@ class Draft:
             return False
         cost = pricing.new_input_cost(turn, count_tokens(recalled))
         checkpoint = prefix_digests(self.full, max(self.state.cut, self.state.noted))
-        spent = await turn.store.add(store_key(turn.scope, b"recalled", checkpoint), round(cost))
+        key = store_key(turn.scope, b"recalled", checkpoint)
+        [spent] = await turn.store.count([(key, round(cost), turn.tariff.cache.lifetime_seconds)])
         return spent >= pricing.reopening_cost(turn, self.full, self.state.last_whole)
 
 

@@ -7,7 +7,7 @@ from tokenweir_policies.contract import Turn
 from tokenweir_policies.conversation import Message
 from tokenweir_policies.history.layout import quote
 from tokenweir_policies.memo import compute
-from tokenweir_policies.text import clip, identifiers
+from tokenweir_policies.text import clip, identifiers, occurs_in
 from tokenweir_policies.tokens import count_tokens
 
 FAILED = b"\0"
@@ -84,12 +84,6 @@ def _fault(summary: str | None, source: str, words: int) -> str | None:
         return "too_long"
     known = source.lower()
     for word in identifiers(summary):
-        if _CHECKED.search(word) and not _COMPOUND.fullmatch(word) and not _is_in(word, known):
+        if _CHECKED.search(word) and not _COMPOUND.fullmatch(word) and not occurs_in(word, known):
             return "invented"
     return None
-
-
-def _is_in(word: str, known: str) -> bool:
-    """`A1042` is not vouched for by `A10429`."""
-    word = re.escape(word.lower().lstrip("#~"))
-    return re.search(rf"{word}(?!\d)(?<!\d{word})", known) is not None

@@ -3,13 +3,14 @@
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, SecretStr, create_model, model_validator
 
-from tokenweir_policies.chain import ORDER
-from tokenweir_policies.contract import Mode, PolicySettings, Settings
+from tokenweir.config.presets import PRESETS
+from tokenweir_policies.chain import ORDER, Chain
+from tokenweir_policies.contract import Mode, PolicySettings, Settings, UserSpan
 from tokenweir_policies.costs import CacheMode
 
 DEFAULT_APP = "default"
@@ -73,7 +74,7 @@ class UpstreamSettings(Settings):
     models: list[str] = Field(default=["*"], min_length=1)
     """Requested models that go here. An exact name wins, then the longest pattern."""
     cheap_model: str | None = None
-    """Writes summaries. Without one, the request's own model does."""
+    """Takes chit-chat and writes summaries. Without one, the request's own model does both."""
     prompt_cache: CacheMode | None = None
     """How the vendor caches prompts. By default, what is known of the vendor and model."""
     cache_min_tokens: int | None = Field(default=None, ge=0)
@@ -99,8 +100,12 @@ class AppSettings(Settings):
     """Who pays."""
     keys: list[Secret] = Field(default_factory=list)
     """Keys that this app calls with, as they are or as `sha256:HEX`. They are never forwarded."""
+    preset: Literal["support"] | None = None
+    """A bundle of policy settings, laid over the top-level ones."""
+    user_span: UserSpan | None = None
+    """Where the user's words lie in a message. Intents, routing and tidying then use only those."""
     policies: Policies = Policies()
-    """Laid over the top-level policies."""
+    """Laid over the top-level policies and the preset."""
     scenes: dict[Name, Policies] = Field(default_factory=dict)
     """Laid over the app's policies, for requests with that `x-tokenweir-scene` header."""
 
@@ -156,7 +161,25 @@ class Config(Settings):
                     "anyone who reaches the proxy could spend this key; add an app with `keys`, "
                     "or remove api_key to forward each caller's own",
                 )
+        self._check_policies(("policies",), "", None)
+        for name, app in self.apps.items():
+            self._check_policies(("apps", name, "policies"), name, None)
+            for scene in app.scenes:
+                self._check_policies(("apps", name, "scenes", scene), name, scene)
         return self
+
+    def _check_policies(self, location: Location, app: str, scene: str | None) -> None:
+        for name, settings in self.policies_for(app, scene).items():
+            try:
+                settings.check()
+            except ValueError as error:
+                raise SettingError((*location, name), str(error)) from None
+
+    def chain_for(self, app: str, scene: str | None = None) -> Chain:
+        settings = self.apps.get(app)
+        return Chain(
+            self.policies_for(app, scene), self.mode, settings.user_span if settings else None
+        )
 
     def policies_for(self, app: str, scene: str | None = None) -> dict[str, PolicySettings]:
         return {
@@ -169,6 +192,8 @@ class Config(Settings):
     def _layers(self, app: str, scene: str | None) -> Iterator[Policies]:
         yield self.policies
         if settings := self.apps.get(app):
+            if settings.preset:
+                yield Policies.model_validate(PRESETS[settings.preset])
             yield settings.policies
             if scene:
                 yield settings.scenes[scene]

@@ -7,13 +7,43 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from tokenweir.batches import Batcher
+from tokenweir_policies.contract import Count
 
 _ENTRY_OVERHEAD_BYTES = 250
 # Using an entry renews it. The file hears of that only this often.
 _RENEWAL_SECONDS = 600
+_MOST_COUNTERS = 100_000
 
 # A key, its value and when it was last used. No value deletes the entry.
 Write = tuple[bytes, bytes | None, float]
+
+
+class _Brief:
+    """Entries with a fixed lifetime. They hold replies, so they never reach the disk."""
+
+    def __init__(self, max_bytes: int, clock: Callable[[], float]) -> None:
+        self.entries: OrderedDict[bytes, tuple[bytes, float]] = OrderedDict()
+        self._max_bytes, self._clock, self._bytes = max_bytes, clock, 0
+
+    def get(self, key: bytes) -> bytes | None:
+        value, until = self.entries.get(key, (None, 0))
+        return value if until > self._clock() else None
+
+    def put(self, key: bytes, value: bytes, seconds: float) -> None:
+        self.delete(key)
+        self.entries[key] = value, self._clock() + seconds
+        self._bytes += len(value) + _ENTRY_OVERHEAD_BYTES
+        while self._bytes > self._max_bytes:
+            self.delete(next(iter(self.entries)))
+
+    def delete(self, key: bytes) -> None:
+        if (old := self.entries.pop(key, None)) is not None:
+            self._bytes -= len(old[0]) + _ENTRY_OVERHEAD_BYTES
+
+    def sweep(self) -> None:
+        now = self._clock()
+        for key in [key for key, (_, until) in self.entries.items() if until <= now]:
+            self.delete(key)
 
 
 class EmbeddedStore:
@@ -28,6 +58,8 @@ class EmbeddedStore:
         self._max_bytes, self._idle_seconds, self._clock = max_bytes, idle_seconds, clock
         self._entries: OrderedDict[bytes, tuple[bytes, float]] = OrderedDict()
         self._bytes = 0
+        self._brief = _Brief(max_bytes // 2, clock)
+        self._counters: OrderedDict[bytes, tuple[int, float]] = OrderedDict()
         self._file = _open(path) if path else None
         self._writes = Batcher[Write]("state", self._write, max_bytes=max_bytes // 4)
         if self._file:
@@ -36,10 +68,16 @@ class EmbeddedStore:
                 self._bytes += len(value) + _ENTRY_OVERHEAD_BYTES
 
     async def get_many(self, keys: Sequence[bytes]) -> list[bytes | None]:
-        entries = self._entries
-        return [self._get(key) if key in entries else None for key in keys]
+        entries, brief = self._entries, self._brief
+        return [
+            self._get(key) if key in entries else brief.get(key) if key in brief.entries else None
+            for key in keys
+        ]
 
-    def put(self, key: bytes, value: bytes) -> None:
+    def put(self, key: bytes, value: bytes, seconds: float | None = None) -> None:
+        if seconds is not None:
+            self._brief.put(key, value, seconds)
+            return
         if (old := self._entries.pop(key, None)) is not None:
             self._bytes -= len(old[0]) + _ENTRY_OVERHEAD_BYTES
         now, size = self._clock(), len(value) + _ENTRY_OVERHEAD_BYTES
@@ -49,20 +87,33 @@ class EmbeddedStore:
         while self._bytes > self._max_bytes:
             self._drop_oldest()
 
+    def delete(self, key: bytes) -> None:
+        self._brief.delete(key)
+        if key in self._entries:
+            self._entries.move_to_end(key, last=False)
+            self._drop_oldest()
+
     async def claim(self, key: bytes, seconds: float) -> bool:
-        held_until, now = self._get(key), self._clock()
-        if held_until and float(held_until) > now:
+        if self._brief.get(key):
             return False
-        self.put(key, b"%f" % (now + seconds))
+        self._brief.put(key, b"1", seconds)
         return True
 
-    async def add(self, key: bytes, amount: int) -> int:
-        total = int(self._get(key) or 0) + amount
-        self.put(key, b"%d" % total)
-        return total
+    async def count(self, counts: Sequence[Count]) -> list[int]:
+        counters, now, totals = self._counters, self._clock(), []
+        for key, amount, seconds in counts:
+            value, until = counters.pop(key, (0, 0))
+            if until <= now:
+                value, until = 0, now + seconds
+            counters[key] = value + amount, until
+            totals.append(value + amount)
+        while len(counters) > _MOST_COUNTERS:
+            counters.popitem(last=False)
+        return totals
 
     def sweep(self) -> None:
         """Deletes what has expired, so that no summary outstays its time on disk."""
+        self._brief.sweep()
         oldest = self._clock() - self._idle_seconds
         while self._entries and next(iter(self._entries.values()))[1] < oldest:
             self._drop_oldest()

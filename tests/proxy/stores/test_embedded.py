@@ -69,4 +69,4 @@ async def test_a_claim_is_won_once_until_it_lapses(store, clock):
 
 
 async def test_counters_add_up(store):
-    assert [await store.add(b"n", 4), await store.add(b"n", 3)] == [4, 7]
+    assert await store.count([(b"n", 4, 60), (b"n", 3, 60)]) == [4, 7]

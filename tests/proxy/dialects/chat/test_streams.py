@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.vendor import DONE, USAGE, event
-from tokenweir.dialects.chat_streams import ChatStream
+from tokenweir.dialects.chat.streams import ChatStream
 
 TRICKY = '你好 😀 "usage": null, "usage": {"prompt_tokens": 1} data: [DONE]\n\n'
 FILTER_RESULTS = event(choices=[], prompt_filter_results=[])

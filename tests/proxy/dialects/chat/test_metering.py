@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tokenweir.dialects.chat_replies import read_metering
+from tokenweir.dialects.chat.metering import read_metering
 from tokenweir_policies.costs import Usage
 
 
@@ -27,4 +27,4 @@ def test_each_vendors_spelling_of_usage(fields, expected):
 
 @pytest.mark.parametrize("reply", [b"", b"<html>", b"[]", b'{"usage": null}', b'{"usage": "x"}'])
 def test_a_reply_without_usage(reply):
-    assert read_metering(reply) is None
+    assert read_metering(reply).usage is None

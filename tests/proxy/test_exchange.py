@@ -1,15 +1,19 @@
 import asyncio
+import functools
 import gzip
 import json
 import sys
 from importlib import import_module
 
+import aiohttp
 import brotli
 import pytest
 from aiohttp import web
+from openai.types.chat import ChatCompletion
 
-from tests.support.messages import assistant, calling, chat, orders, requests_of, result, user
+from tests.support.messages import assistant, calling, chat, orders, requests_of, result, tool, user
 from tests.support.vendor import DONE, USAGE, completion, event, open_stream, respond
+from tokenweir.dialects.chat.streams import ChatStream, from_events
 
 CHAT = "/v1/chat/completions"
 JSON = {"Content-Type": "application/json"}
@@ -291,3 +295,90 @@ class TestStreams:
                 model="strong", messages=messages, stream=True
             )
             assert "".join([c.choices[0].delta.content or "" async for c in stream]) == "Hello."
+
+
+class TestLocalAnswers:
+    @pytest.fixture
+    async def sdk(self, start_proxy):
+        self.proxy = await start_proxy(apps={"desk": {"preset": "support"}}, default_app="desk")
+        async with self.proxy.sdk() as sdk:
+            yield sdk
+
+    async def test_plain(self, sdk, vendor):
+        reply = await sdk.chat.completions.create(model="strong", messages=[user("你好")])
+        ChatCompletion.model_validate(reply.to_dict(), strict=True)
+        assert (reply.model, reply.usage.total_tokens, vendor.received) == ("strong", 0, [])
+        assert reply.choices[0].message.content.startswith("您好")
+        [entry] = self.proxy.entries
+        assert (entry.cost, entry.outcome, entry.saved) == (0, "local", {"intents": entry.baseline})
+        assert entry.baseline > 0
+
+    @pytest.mark.parametrize("with_usage", [True, False])
+    async def test_streamed(self, sdk, with_usage):
+        options = {"include_usage": with_usage}
+        async with sdk.chat.completions.stream(
+            model="strong", messages=[user("hi")], stream_options=options
+        ) as stream:
+            reply = await stream.get_final_completion()
+        assert reply.choices[0].message.content == "Hello! How can I help you?"
+        assert (reply.choices[0].finish_reason, bool(reply.usage)) == ("stop", with_usage)
+
+
+class TestJson:
+    ASKED = {"response_format": {"type": "json_object"}, "temperature": 0}  # noqa: RUF012
+
+    @pytest.mark.parametrize("stream", [False, True])
+    async def test_four_tries_after_a_failure_cost_one_call(self, proxy, vendor, stream):
+        vendor.answer = functools.partial(respond, content="I cannot.")
+        first = await proxy.chat(stream=stream, **self.ASKED)
+        assert b"I c" in await first.read()
+        others = [await proxy.chat(stream=stream, **self.ASKED) for _ in range(3)]
+        assert {(r.status, r.headers["x-should-retry"]) for r in others} == {(422, "false")}
+        assert (len(vendor.received), proxy.entries[0].flags) == (1, ("json_invalid",))
+
+    @pytest.mark.parametrize("stream", [False, True])
+    async def test_a_reply_is_repaired(self, start_proxy, vendor, stream):
+        vendor.answer = functools.partial(respond, content="```json\n{'城市': 1,}\n```")
+        proxy = await start_proxy(policies={"json_guard": {"buffer_streams": True}})
+        response = await proxy.chat(stream=stream, **self.ASKED)
+        body = await response.read()
+        reply = json.loads(from_events(body) if stream else body)
+        assert reply["choices"][0]["message"]["content"] == '{"城市":1}'
+        assert response.headers["x-tokenweir-flags"] == "json_repaired"
+        assert proxy.entries[0].usage.input == 1000
+
+    async def test_streamed_tool_calls_are_repaired_and_named(self, start_proxy, vendor):
+        def piece(**call):
+            return event(choices=[{"index": 0, "delta": {"tool_calls": [{"index": 0, **call}]}}])
+
+        async def answer(request, body):
+            stream = await open_stream(request)
+            await stream.write(piece(id="c", type="function", function={"name": "f"}, extra="sig"))
+            for part in ("{'n'", ": 2}"):
+                await stream.write(piece(function={"arguments": part}))
+            await stream.write(event(finish="tool_calls") + DONE)
+            return stream
+
+        vendor.answer = answer
+        proxy = await start_proxy(policies={"json_guard": {"buffer_streams": True}})
+        events = await (await proxy.chat(stream=True, tools=[tool("f")])).read()
+        [call] = json.loads(from_events(events))["choices"][0]["message"]["tool_calls"]
+        assert (call["function"], call["extra"]) == ({"name": "f", "arguments": '{"n":2}'}, "sig")
+        assert proxy.entries[0].tools == ("f",)
+
+
+async def test_a_crash_after_a_stream_began_breaks_the_connection(proxy, monkeypatch):
+    monkeypatch.setattr(ChatStream, "feed", None)
+    with pytest.raises(aiohttp.ClientPayloadError):
+        await (await proxy.chat(stream=True)).read()
+    assert (await proxy.booked()).outcome == "internal_error"
+
+
+async def test_shadow_reports_canned_answers_and_routing(start_proxy, vendor):
+    apps = {"default": {"preset": "support"}}
+    proxy = await start_proxy({"cheap_model": "cheap"}, mode="shadow", apps=apps)
+    for text in ("hello", "tell me a joke"):
+        await proxy.chat([user(text)])
+        assert vendor.last.body == {"model": "strong", "messages": [user(text)]}
+    assert proxy.entries[0].shadow_saved == {"intents": proxy.entries[0].cost}
+    assert proxy.entries[1].shadow_saved["routing"] > 0

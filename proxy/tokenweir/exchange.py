@@ -1,0 +1,183 @@
+"""One request that gets policies: through them, to the vendor and back."""
+
+import asyncio
+from contextlib import closing, suppress
+
+from multidict import CIMultiDict
+
+from tokenweir.call import Call
+from tokenweir.dialects.apis import Api
+from tokenweir.dialects.replies import EVENT_STREAM, UNREADABLE, EventStream, Metering
+from tokenweir.dialects.wire import split_body
+from tokenweir.errors import ApiError
+from tokenweir.flights import Result
+from tokenweir.outlet import Outlet
+from tokenweir.plan import Plan
+from tokenweir.reply import Reply, broke_off
+from tokenweir.settlement import settle, settle_local
+from tokenweir_policies import accounts, chain
+from tokenweir_policies.contract import Change
+from tokenweir_policies.dedupe import Dedupe
+from tokenweir_policies.memo import compute
+from tokenweir_policies.tokens import count_tokens
+
+
+async def complete(call: Call, api: Api) -> None:
+    body = split_body(call.body)
+    request = await api.requests.read(body.fields)
+    call.entry.model = request.model
+    plan = Plan(call, api, body, request)
+    await plan.decide()
+    turn, exchange = plan.turn, Exchange(plan)
+    if turn.diverted_by and (change := turn.changes[turn.diverted_by]).ends_request:
+        exchange.end_locally(change)
+    elif (dedupe := turn.changes.get(Dedupe.name)) and dedupe.share:
+        await call.services.flights.serve(
+            call.entry, call.outlet, turn, dedupe.share, exchange.fetch
+        )
+    else:
+        await exchange.fetch(call.outlet)
+
+
+class Exchange:
+    def __init__(self, plan: Plan) -> None:
+        self._plan, self._call, self._entry = plan, plan.call, plan.call.entry
+        self._replies = plan.api.replies
+        self._is_sound = True
+        """The reply is fit to be served again."""
+
+    def end_locally(self, change: Change) -> None:
+        plan, request = self._plan, self._plan.request
+        self._commit()
+        settle_local(self._entry, plan.turn, change.answer or "")
+        if change.refusal:
+            raise ApiError(422, *change.refusal)
+        self._entry.status, self._entry.outcome = 200, "local"
+        answer, kind = self._replies.compose(request, change.answer or ""), "application/json"
+        if request.options.is_stream:
+            answer, kind = self._replies.to_events(request, answer), EVENT_STREAM
+        self._call.outlet.send(200, CIMultiDict({"Content-Type": kind}), answer)
+
+    async def fetch(self, outlet: Outlet) -> Result:
+        plan, entry = self._plan, self._entry
+        try:
+            reply = await plan.send()
+        except asyncio.CancelledError:
+            self._settle(Metering(), 0)  # the vendor bills for what it has read
+            raise
+        with closing(reply):
+            if reply.status != 200:
+                entry.outcome = "upstream_error"
+                outlet.send(
+                    reply.status, reply.headers, await reply.whole(self._call.max_body_bytes)
+                )
+                return Result(0, is_reusable=False)
+            self._commit()
+            await (self._pass_stream if reply.is_stream else self._pass_whole)(reply, outlet)
+        is_priced = outlet is not self._call.outlet and entry.cost is not None
+        worth = accounts.repeat_cost(plan.turn, entry.usage) if is_priced else None
+        return Result(worth, self._is_sound and entry.outcome == "ok")
+
+    async def _pass_whole(self, reply: Reply, outlet: Outlet) -> None:
+        answer = b""
+        try:
+            answer = await reply.whole(self._call.max_body_bytes)
+        finally:
+            metering = self._replies.metering(answer)
+            self._settle(metering, 0 if metering.usage else self._count_output(answer))
+        if any(change.review for change in self._changes()):
+            answer = await self._review(answer, can_edit=True) or answer
+        outlet.send(200, reply.headers, answer)
+
+    async def _pass_stream(self, reply: Reply, outlet: Outlet) -> None:
+        plan = self._plan
+        stream = self._replies.watch(plan.request, hide_usage=bool(plan.usage_request))
+        buffers = any(change.buffers for change in plan.turn.changes.values())
+        seen = bytearray() if any(change.review for change in self._changes()) else None
+        try:
+            if not buffers:
+                await outlet.open(200, reply.headers)
+            await self._pass_events(reply, stream, None if buffers else outlet, seen)
+        except (asyncio.CancelledError, ConnectionError):
+            if buffers or not stream.is_done:  # SDKs hang up as soon as they have read the end
+                raise
+        finally:
+            # Without usage, an event is taken for a token, which is how most vendors stream.
+            self._settle(stream.metering, stream.events)
+        if buffers and seen is not None:
+            events = bytes(seen)
+            if self._entry.outcome == "ok" and (mended := await self._review_events(events, True)):
+                events = self._replies.to_events(plan.request, mended)
+            outlet.send(200, reply.headers, events)
+
+    async def _pass_events(
+        self, reply: Reply, stream: EventStream, outlet: Outlet | None, seen: bytearray | None
+    ) -> None:
+        """Passes events to `outlet` and gathers them in `seen`, for whichever is given."""
+        limit, is_over = self._call.max_body_bytes, False
+        while not is_over:
+            try:
+                if stream.pending_bytes > limit or (seen and len(seen) > limit):
+                    raise reply.too_large()
+                chunk, failure = await reply.read(), None
+            except ApiError as error:
+                chunk, failure = b"", error
+            events = stream.feed(chunk) if chunk else stream.finish()
+            if is_over := not chunk:
+                if not stream.has_ended:
+                    failure = failure or broke_off(reply.upstream)
+                    self._entry.outcome = failure.code
+                    events += stream.error_event(failure)
+                elif stream.has_failed:
+                    self._entry.outcome = "upstream_error"
+            if seen is not None:
+                seen += events
+                if outlet and (stream.is_done or is_over) and self._entry.outcome == "ok":
+                    # Before the end goes out, so that a failure is known when the client retries.
+                    await self._review_events(bytes(seen), False)
+                    seen = None
+            if outlet and events:
+                await outlet.write(events)
+
+    async def _review_events(self, events: bytes, can_edit: bool) -> bytes | None:
+        try:
+            answer = await compute(len(events), lambda: self._replies.from_events(events))
+        except UNREADABLE:
+            return None
+        return await self._review(answer, can_edit=can_edit)
+
+    async def _review(self, answer: bytes, *, can_edit: bool) -> bytes | None:
+        """The reply as the policies mended it, if they did."""
+        try:
+            choices = self._replies.choices(answer)
+            mended, verdicts = await chain.review(self._plan.turn, choices, can_edit=can_edit)
+            edited = None if mended is choices else self._replies.edit(answer, choices, mended)
+        except UNREADABLE:
+            return None
+        for name, verdict in verdicts.items():
+            self._entry.flags += (verdict.flag,)
+            self._is_sound &= not verdict.is_failure
+            if verdict.choices:
+                self._entry.policies[name] = verdict.flag
+        return edited
+
+    def _changes(self) -> list[Change]:
+        turn = self._plan.turn
+        return [*turn.changes.values(), *turn.watched.values()]
+
+    def _commit(self) -> None:
+        turn, rehearsal = self._plan.turn, self._plan.rehearsal
+        self._entry.policies = {name: turn.changes[name].reason for name in turn.acted}
+        for job in chain.commit(turn) + (chain.commit(rehearsal) if rehearsal else []):
+            self._call.services.start_job(job)
+
+    def _settle(self, metering: Metering, estimated_output: int) -> None:
+        plan = self._plan
+        settle(self._entry, plan.upstream, plan.turn, plan.rehearsal, metering, estimated_output)
+
+    def _count_output(self, answer: bytes) -> int:
+        with suppress(*UNREADABLE):
+            choices = self._replies.choices(answer)
+            calls = [call.arguments for choice in choices for call in choice.calls]
+            return sum(map(count_tokens, [*(choice.text for choice in choices), *calls]))
+        return 0

@@ -1,0 +1,61 @@
+"""An upstream's reply, as it arrives."""
+
+import aiohttp
+
+from tokenweir import headers
+from tokenweir.dialects.replies import EVENT_STREAM
+from tokenweir.errors import ApiError
+
+NETWORK_ERRORS = (aiohttp.ClientError, TimeoutError)
+
+
+class Reply:
+    def __init__(self, upstream: str, response: aiohttp.ClientResponse) -> None:
+        self.upstream, self._response = upstream, response
+        self.status = response.status
+        self.headers = headers.passed_on(response.headers)
+        self.is_stream = self.headers.get("content-type", "").lower().startswith(EVENT_STREAM)
+        self._whole: bytes | None = None
+
+    async def read(self) -> bytes:
+        """The next piece of the body. Empty at its end."""
+        try:
+            return await self._response.content.readany()
+        except NETWORK_ERRORS as error:
+            raise network_failure(self.upstream, error, has_begun=True) from error
+
+    async def whole(self, max_bytes: int) -> bytes:
+        if self._whole is None:
+            chunks, size = [], 0
+            try:
+                while chunk := await self.read():
+                    chunks.append(chunk)
+                    if (size := size + len(chunk)) > max_bytes:
+                        raise self.too_large()
+            finally:
+                self.close()
+            self._whole = b"".join(chunks)
+        return self._whole
+
+    def close(self) -> None:
+        self._response.close()
+
+    def too_large(self) -> ApiError:
+        message = f"The reply from the upstream `{self.upstream}` is larger than `max_body_mb`."
+        return ApiError(502, "upstream_reply_too_large", message)
+
+
+def network_failure(upstream: str, error: Exception, *, has_begun: bool = False) -> ApiError:
+    """The error's own words would show clients the upstream's address."""
+    if isinstance(error, TimeoutError) and not isinstance(error, aiohttp.ConnectionTimeoutError):
+        return ApiError(
+            504, "upstream_timeout", f"The upstream `{upstream}` did not answer in time."
+        )
+    if has_begun:
+        return broke_off(upstream)
+    message = f"The call to the upstream `{upstream}` failed ({type(error).__name__})."
+    return ApiError(502, "upstream_failed", message)
+
+
+def broke_off(upstream: str) -> ApiError:
+    return ApiError(502, "upstream_broke_off", f"The upstream `{upstream}` broke off its reply.")

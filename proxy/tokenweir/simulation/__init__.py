@@ -1,0 +1,1 @@
+"""A vendor that exists only here, for the demo, forecasts and benchmarks."""

@@ -157,6 +157,16 @@ def restart(turn: Turn, *, scope: bytes | None = None, is_rehearsal: bool = Fals
     )
 
 
+def other_decisions(turn: Turn, rehearsal: Turn | None) -> dict[str, str]:
+    """The reasons of the policies that did not change the request."""
+    decisions = {name: c.reason for name, c in turn.changes.items() if name not in turn.acted}
+    if turn.watched or rehearsal:
+        for name, change in (turn.watched | (rehearsal.changes if rehearsal else {})).items():
+            if name not in turn.changes:
+                decisions[name] = f"in shadow: {change.reason}"
+    return decisions
+
+
 async def review(
     turn: Turn, choices: Sequence[Choice], *, can_edit: bool
 ) -> tuple[Sequence[Choice], dict[str, Verdict]]:

@@ -1,8 +1,10 @@
 """Who is calling: which app, and with whose key."""
 
+import base64
 import hashlib
 import hmac
 import ipaddress
+import re
 from dataclasses import dataclass
 
 from aiohttp import web
@@ -14,6 +16,7 @@ from tokenweir.errors import ApiError
 from tokenweir.upstreams import Upstream
 from tokenweir_policies.chain import Chain
 
+_PORT = re.compile(r":\d+$")
 _HASHED = "sha256:"
 # These separate one key's projects, which must not share stored text either.
 _SCOPING = (*headers.CREDENTIALS, "openai-organization", "openai-project")
@@ -24,6 +27,7 @@ class App:
     name: str
     team: str | None
     has_keys: bool
+    alert_tokens: int
     chain: Chain
     scenes: dict[str, Chain]
 
@@ -75,14 +79,26 @@ class Access:
 
     def admit_admin(self, request: web.BaseRequest, listens_on_loopback: bool) -> None:
         if self._admin_token is None:
-            if not listens_on_loopback:
+            # A page elsewhere can point its own name at 127.0.0.1, but it cannot choose the Host.
+            host = _PORT.sub("", request.host).strip("[]").lower()
+            if not listens_on_loopback or not is_loopback(host):
                 message = "Set `admin_token` in the config to open this page off loopback."
                 raise ApiError(403, "admin_token_not_set", message)
-        elif not hmac.compare_digest(
-            _sha256(_bare(request.headers.get("authorization", ""))),
-            _sha256(self._admin_token.get_secret_value()),
+            is_foreign = request.headers.get("origin", "").partition("://")[2] not in (
+                "",
+                request.host,
+            )
+            if is_foreign:
+                raise ApiError(403, "cross_origin", "This page is closed to other origins.")
+            return
+        given = _password(request.headers.get("authorization", ""))
+        if not hmac.compare_digest(
+            _sha256(given).hex(), key_hash(self._admin_token.get_secret_value())
         ):
-            raise ApiError(401, "invalid_admin_token", "Send the admin token as a bearer token.")
+            message = "Send the admin token as a bearer token, or as the password of any user."
+            refusal = ApiError(401, "invalid_admin_token", message)
+            refusal.headers["WWW-Authenticate"] = 'Basic realm="tokenweir"'
+            raise refusal
 
     def _owner(self, credentials: list[str]) -> App | None:
         for credential in filter(None, credentials):
@@ -108,6 +124,16 @@ def _bare(credential: str) -> str:
     return credential[7:].strip() if credential[:7].lower() == "bearer " else credential
 
 
+def _password(authorization: str) -> str:
+    """A browser can send only a user and a password."""
+    if authorization[:6].lower() != "basic ":
+        return _bare(authorization)
+    try:
+        return base64.b64decode(authorization[6:]).decode().partition(":")[2]
+    except ValueError:
+        return ""
+
+
 def _sha256(text: str) -> bytes:
     return hashlib.sha256(text.encode(errors="surrogateescape")).digest()
 
@@ -119,6 +145,7 @@ def _build_app(config: Config, name: str) -> App:
         name,
         settings.team if settings else None,
         has_keys=bool(settings and settings.keys),
+        alert_tokens=config.alert_tokens_for(name),
         chain=config.chain_for(name),
         scenes={scene: config.chain_for(name, scene) for scene in scenes},
     )

@@ -1,7 +1,7 @@
 """The one step that every request, and every call of our own, ends in."""
 
 import os
-import time
+import re
 from collections.abc import Callable, Sequence
 
 import msgspec
@@ -12,15 +12,19 @@ from tokenweir_policies.costs import NANOS_PER_USD, Usage
 class Entry(msgspec.Struct, kw_only=True):
     """One call. It holds no prompt text and no key. Money is in billionths of a dollar."""
 
-    time: float = msgspec.field(default_factory=time.time)
-    request_id: str = msgspec.field(default_factory=lambda: "tw_" + os.urandom(12).hex())
+    time: float
+    request_id: str
     kind: str = "request"
     """`request`, or the name of the policy that made the call."""
     endpoint: str = ""
     app: str = ""
     team: str | None = None
     scene: str | None = None
+    end_user: str | None = None
     session: str | None = None
+    trace_id: str | None = None
+    cohort: int | None = None
+    """Where a holdout is running, the conversation's cell. Cells below 0 bypass the savings."""
     upstream: str = ""
     model: str = ""
     served_model: str = ""
@@ -36,6 +40,8 @@ class Entry(msgspec.Struct, kw_only=True):
     baseline: int | None = 0
     policies: dict[str, str] = {}
     """Those that acted, and why."""
+    decisions: dict[str, str] = {}
+    """Why the others did not, or what they would have done from shadow."""
     flags: tuple[str, ...] = ()
     """What was found wrong with the reply."""
     tools: tuple[str, ...] = ()
@@ -43,18 +49,34 @@ class Entry(msgspec.Struct, kw_only=True):
     saved: dict[str, int] = {}
     shadow_saved: dict[str, int] = {}
 
+    @property
+    def is_vendor_error(self) -> bool:
+        """The vendor's fault, and not the caller's."""
+        return self.outcome.startswith("upstream_") and (
+            self.status == 429 or self.status // 100 != 4
+        )
+
 
 Sink = Callable[[Entry], None]
 
 
 class Accountant:
-    def __init__(self, sinks: Sequence[Sink]) -> None:
-        self._sinks = sinks
+    def __init__(self, sinks: Sequence[Sink], clock: Callable[[], float]) -> None:
+        self._sinks, self._clock = sinks, clock
 
     def book(self, entry: Entry) -> None:
-        entry.seconds = time.time() - entry.time
+        entry.seconds = self._clock() - entry.time
         for sink in self._sinks:
             sink(entry)
+
+
+def new_request_id(now: float) -> str:
+    """It starts with its time, so that the ledger finds a request without an index on ids."""
+    return f"tw_{int(now):09x}{os.urandom(9).hex()}"
+
+
+def time_of(request_id: str) -> int | None:
+    return int(request_id[3:12], 16) if re.fullmatch("tw_[0-9a-f]{27}", request_id) else None
 
 
 def usd(nanos: int) -> str:

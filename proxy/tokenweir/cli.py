@@ -1,7 +1,8 @@
 """The `tokenweir` command. Heavy imports wait until a command needs them."""
 
+import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, NoReturn
+from typing import TYPE_CHECKING, Annotated, Literal, NoReturn
 
 import typer
 
@@ -19,13 +20,14 @@ ConfigFile = Annotated[
     Path | None,
     typer.Option("--config", help="Settings. By default ./config.yaml, else the built-in ones."),
 ]
+Port = Annotated[int, typer.Option(min=0, max=65535, help="Port to listen on.")]
 
 
 @app.command()
 def serve(
     config_file: ConfigFile = None,
     host: Annotated[str, typer.Option(help="Address to listen on.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, help="Port to listen on.")] = 8080,
+    port: Port = 8080,
     upstream: Annotated[str | None, typer.Option(help="Send everything to this base URL.")] = None,
     cheap_model: Annotated[str | None, typer.Option(help="Model that writes summaries.")] = None,
 ) -> None:
@@ -43,9 +45,66 @@ def serve(
 def check(config_file: ConfigFile = None) -> None:
     """Check the settings, and show what they would do."""
     config = _load(config_file)
-    from tokenweir.overview import describe
+    from tokenweir.overview import describe, unpriced_models
 
     typer.echo(f"{_chosen(config_file) or 'The built-in config'} is valid.\n{describe(config)}")
+    if advice := unpriced_models(config):
+        typer.echo(advice)
+
+
+@app.command()
+def demo(port: Port = 8080) -> None:
+    """Show the dashboard on simulated traffic. Needs no key or network."""
+    import uvloop
+
+    from tokenweir.serving import StartError
+    from tokenweir.simulation.demo import run_demo
+
+    try:
+        uvloop.run(run_demo(port))
+    except StartError as error:
+        _fail(str(error))
+
+
+@app.command()
+def report(
+    config_file: ConfigFile = None,
+    by: Annotated[
+        list[str] | None,
+        typer.Option(help="Any of day, month, team, app, scene, model, session, policy."),
+    ] = None,
+    first: Annotated[str | None, typer.Option("--from", help="First day: 2027-01-01.")] = None,
+    last: Annotated[str | None, typer.Option("--to", help="Last day.")] = None,
+    month: Annotated[str | None, typer.Option(help="A month: 2027-01, or last.")] = None,
+    team: Annotated[str | None, typer.Option(help="Only this team.")] = None,
+    only_app: Annotated[str | None, typer.Option("--app", help="Only this app.")] = None,
+    kind: Annotated[Literal["table", "csv", "json"], typer.Option("--format")] = "table",
+) -> None:
+    """Print what was spent and saved. By default, this month so far, by app."""
+    config = _load(config_file)
+    from tokenweir.ledger import LedgerError
+    from tokenweir.ledger.days import day_of
+    from tokenweir.reports import formats
+    from tokenweir.reports.reading import open_ledger
+    from tokenweir.reports.report import build_report
+    from tokenweir.reports.selection import SelectionError, read_groups, select
+
+    given = {"from": first, "to": last, "month": month, "team": team, "app": only_app}
+    try:
+        selection = select(given, day_of(time.time(), config.timezone))
+        groups = read_groups(",".join(by or ["app"]))
+        with open_ledger(config) as queries:
+            figures = build_report(queries, selection, groups)
+    except (SelectionError, LedgerError) as error:
+        _fail(str(error))
+    if kind == "table":
+        title = f"Spend from {selection.first} to {selection.last}, {config.timezone}"
+        typer.echo(formats.as_table(figures, title), nl=False)
+    elif kind == "csv":
+        typer.echo(formats.as_csv(figures), nl=False)
+        typer.echo("".join(f"{note}\n" for note in figures["notes"]), nl=False, err=True)
+    else:
+        typer.echo(formats.as_json(figures), nl=False)
 
 
 def _chosen(config_file: Path | None) -> Path | None:

@@ -25,7 +25,7 @@ from tokenweir_policies.tokens import count_tokens
 async def complete(call: Call, api: Api) -> None:
     body = split_body(call.body)
     request = await api.requests.read(body.fields)
-    call.entry.model = request.model
+    call.describe(request.model, body.fields)
     plan = Plan(call, api, body, request)
     await plan.decide()
     turn, exchange = plan.turn, Exchange(plan)
@@ -168,6 +168,7 @@ class Exchange:
     def _commit(self) -> None:
         turn, rehearsal = self._plan.turn, self._plan.rehearsal
         self._entry.policies = {name: turn.changes[name].reason for name in turn.acted}
+        self._entry.decisions = chain.other_decisions(turn, rehearsal)
         for job in chain.commit(turn) + (chain.commit(rehearsal) if rehearsal else []):
             self._call.services.start_job(job)
 

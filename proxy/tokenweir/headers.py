@@ -1,5 +1,7 @@
 """Which headers cross the proxy."""
 
+from urllib.parse import unquote
+
 from multidict import CIMultiDict, CIMultiDictProxy, istr
 
 REQUEST_ID = istr("x-tokenweir-request-id")
@@ -39,3 +41,8 @@ def passed_on(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:
     if headers.get("content-encoding", "").lower() in _DECODED:
         del kept["content-encoding"]
     return kept
+
+
+def text_of(value: str | None) -> str | None:
+    """Most clients can send only ASCII in a header, so a name may come percent-encoded."""
+    return value and unquote(value)

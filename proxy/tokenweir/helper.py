@@ -25,6 +25,9 @@ _OF_ONE_REQUEST = (
     "x-request-id",
     "x-stainless-retry-count",
 )
+_OF_THE_SERVED_REQUEST = (
+    "request_id endpoint app team scene end_user session trace_id cohort".split()
+)
 _TIMEOUT_SECONDS = 240
 
 
@@ -85,17 +88,8 @@ class UpstreamHelper:
         for name in _OF_ONE_REQUEST:
             headers.popall(name, None)
         headers["Content-Type"] = headers["Accept"] = "application/json"
-        served = call.entry
-        entry = Entry(
-            request_id=served.request_id,
-            kind=policy,
-            endpoint=served.endpoint,
-            app=served.app,
-            team=served.team,
-            scene=served.scene,
-            session=served.session,
-            model=self._model,
-        )
+        served = {name: getattr(call.entry, name) for name in _OF_THE_SERVED_REQUEST}
+        entry = Entry(time=call.services.clock(), kind=policy, model=self._model, **served)
         caller = dataclasses.replace(call.caller, headers=headers)
         return dataclasses.replace(call, caller=caller, entry=entry)
 

@@ -4,15 +4,24 @@ import collections
 import functools
 import logging
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    ProcessCollector,
+    generate_latest,
+)
 
 from tokenweir.accounting import Entry
+from tokenweir.labels import BoundedNames
 from tokenweir_policies.costs import NANOS_PER_USD
 from tokenweir_policies.sizes import bucket_of, suggested_cap
 
 log = logging.getLogger(__name__)
 
 MAX_MODEL_LABELS = 100
+MAX_TOOL_LABELS = 200
 _SECONDS = (0.01, 0.05, 0.25, 1, 2.5, 5, 10, 30, 60, 180, 600)
 _TOKENS = (250, 500, 1000, 2000, 4000, 8000, 16_000, 32_000, 64_000, 128_000, 256_000, 1_000_000)
 _TOKEN_KINDS = ("input", "cached", "written", "output", "reasoning")
@@ -23,70 +32,74 @@ class Metrics:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
 
-        def counter(name: str, text: str, *labels: str) -> Counter:
-            return Counter(f"tokenweir_{name}", text, labels, registry=registry)
+        def counter(name: str, text: str, labels: str) -> Counter:
+            return Counter(f"tokenweir_{name}", text, labels.split(), registry=registry)
+
+        def gauge(name: str, text: str, labels: str) -> Gauge:
+            full_name, names = f"tokenweir_{name}", labels.split()
+            return Gauge(full_name, text, names, registry=registry, multiprocess_mode="livemax")
 
         def histogram(name: str, text: str, buckets: tuple[float, ...]) -> Histogram:
             return Histogram(f"tokenweir_{name}", text, ["app"], buckets=buckets, registry=registry)
 
-        self._calls = counter(
-            "requests", "Requests and own calls", "app", "model", "kind", "outcome"
-        )
-        self._tokens = counter("tokens", "Tokens, as the vendor counts", "app", "model", "type")
-        self._cost = counter("cost_usd", "Spend", "app", "model")
-        self._baseline = counter("baseline_usd", "What going direct would cost", "app", "model")
-        self._unpriced = counter("unpriced_requests", "Calls with no known cost", "app", "model")
-        self._actions = counter("policy_actions", "Requests that a policy changed", "app", "policy")
-        self._events = counter("policy_events", "What policies did and met", "policy", "event")
+        self._calls = counter("requests", "Requests and own calls", "app model kind outcome")
+        self._attempts = counter("upstream_attempts", "Calls made to a vendor", "upstream")
+        self._errors = counter("vendor_errors", "Requests that a vendor failed", "upstream")
+        self._tokens = counter("tokens", "Tokens, as the vendor counts", "app model type")
+        self._cost = counter("cost_usd", "Spend", "app team model")
+        self._baseline = counter("baseline_usd", "What going direct would cost", "app team model")
+        self._saved = counter("saved_usd", "Savings, before losses", "app policy mode")
+        self._lost = counter("lost_usd", "What a policy has cost", "app policy mode")
+        self._unpriced = counter("unpriced_requests", "Calls with no known cost", "app model")
+        self._actions = counter("policy_actions", "Requests that a policy changed", "app policy")
+        self._events = counter("policy_events", "What policies did and met", "policy event")
+        self._flags = counter("flags", "What was found wrong with requests", "app flag")
+        self._tool_calls = counter("tool_calls", "Tool calls in replies", "app tool")
         self._seconds = histogram("request_seconds", "Time to the reply's end", _SECONDS)
         self._size = histogram("request_tokens", "Input and output of a request", _TOKENS)
-        # A gauge, since a policy can lose money.
-        self._saved = Gauge(
-            "tokenweir_saved_usd",
-            "Saving since start",
-            ["app", "policy", "mode"],
-            registry=registry,
-        )
-        self._cap = Gauge(
-            "tokenweir_suggested_output_cap",
-            "A max_tokens that the app's replies stay well under",
-            ["app"],
-            registry=registry,
-        )
-        self._replies: dict[str, collections.Counter[int]] = collections.defaultdict(
-            collections.Counter
-        )
-        self._models: set[str] = set()
+        self._cap = gauge("suggested_output_cap", "A max_tokens that replies stay under", "app")
+        self._budget = gauge("budget_used_ratio", "Spend over budget", "owner name period")
+        self._failing = gauge("failing", "1 while a part is out of order", "part")
+        self._replies = collections.defaultdict[str, collections.Counter[int]](collections.Counter)
+        self._models, self._tools = BoundedNames(MAX_MODEL_LABELS), BoundedNames(MAX_TOOL_LABELS)
         self._child = functools.cache(lambda metric, *labels: metric.labels(*labels))
 
     def __call__(self, entry: Entry) -> None:
-        child, app, model = self._child, entry.app, self._model_label(entry)
+        child, app, usage = self._child, entry.app, entry.usage
+        # Only a model that a vendor has served gets a label of its own.
+        model = self._models.get(entry.served_model or entry.model, may_add=entry.status == 200)
         child(self._calls, app, model, entry.kind, entry.outcome).inc()
-        for kind, count in zip(_TOKEN_KINDS, entry.usage, strict=True):
+        if entry.attempts:
+            child(self._attempts, entry.upstream).inc(entry.attempts)
+            if entry.outcome != "ok" and entry.is_vendor_error:
+                child(self._errors, entry.upstream).inc()
+        for kind, count in zip(_TOKEN_KINDS, usage, strict=True):
             if count:
                 child(self._tokens, app, model, kind).inc(count)
         if entry.cost is None or entry.baseline is None:
             child(self._unpriced, app, model).inc()
         else:
-            child(self._cost, app, model).inc(entry.cost / NANOS_PER_USD)
-            child(self._baseline, app, model).inc(entry.baseline / NANOS_PER_USD)
+            child(self._cost, app, entry.team or "", model).inc(entry.cost / NANOS_PER_USD)
+            child(self._baseline, app, entry.team or "", model).inc(entry.baseline / NANOS_PER_USD)
         for policy in entry.policies:
             child(self._actions, app, policy).inc()
-        for policy, nanos in entry.saved.items():
-            child(self._saved, app, policy, "enforce").inc(nanos / NANOS_PER_USD)
-        for policy, nanos in entry.shadow_saved.items():
-            child(self._saved, app, policy, "shadow").inc(nanos / NANOS_PER_USD)
+        for mode, shares in (("enforce", entry.saved), ("shadow", entry.shadow_saved)):
+            for policy, nanos in shares.items():
+                child(self._saved, app, policy, mode).inc(max(0, nanos) / NANOS_PER_USD)
+                child(self._lost, app, policy, mode).inc(max(0, -nanos) / NANOS_PER_USD)
+        for flag in entry.flags:
+            child(self._flags, app, flag).inc()
+        for tool in entry.tools:
+            child(self._tool_calls, app, self._tools.get(tool)).inc()
         if entry.kind == "request":
             child(self._seconds, app).observe(entry.seconds)
-            if entry.usage.input:
-                child(self._size, app).observe(entry.usage.input + entry.usage.output)
-                self._watch_reply(app, entry.usage.output - entry.usage.reasoning)
+            if usage.input:
+                child(self._size, app).observe(usage.input + usage.output)
+            if usage.output:
+                self._watch_reply(app, usage.output - usage.reasoning)
 
-    def _watch_reply(self, app: str, tokens: int) -> None:
-        replies, bucket = self._replies[app], bucket_of(tokens)
-        replies[bucket] += 1
-        if replies[bucket] % 10 == 0 and (cap := suggested_cap(replies)):
-            self._child(self._cap, app).set(cap)
+    def page(self) -> bytes:
+        return generate_latest(self.registry)
 
     def event(self, policy: str, name: str) -> None:
         self._child(self._events, policy, name).inc()
@@ -95,11 +108,14 @@ class Metrics:
         self.event(policy, "error")
         log.error("%s failed; the request goes on without it", policy, exc_info=error)
 
-    def _model_label(self, entry: Entry) -> str:
-        """Only a model that a vendor has served gets a label of its own."""
-        if entry.model in self._models:
-            return entry.model
-        if entry.status == 200 and len(self._models) < MAX_MODEL_LABELS:
-            self._models.add(entry.model)
-            return entry.model
-        return "other"
+    def set_failing(self, part: str, is_failing: bool) -> None:
+        self._child(self._failing, part).set(is_failing)
+
+    def set_budget_used(self, owner: str, name: str, period: str, ratio: float) -> None:
+        self._child(self._budget, owner, name, period).set(ratio)
+
+    def _watch_reply(self, app: str, tokens: int) -> None:
+        replies, bucket = self._replies[app], bucket_of(tokens)
+        replies[bucket] += 1
+        if replies[bucket] % 20 == 0 and (cap := suggested_cap(replies)):
+            self._child(self._cap, app).set(cap)

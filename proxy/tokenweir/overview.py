@@ -1,13 +1,44 @@
 """Says in plain words what a config will do."""
 
+import time
 from collections.abc import Iterator
+from contextlib import suppress
 
 from tokenweir.config.model import Config
+from tokenweir.errors import ApiError
+from tokenweir.ledger import LedgerError
+from tokenweir.ledger.days import day_of
+from tokenweir.prices import lines_to_paste
+from tokenweir.reports.selection import select
+from tokenweir.upstreams import Upstreams
 from tokenweir_policies.contract import AnyPolicy, Mode
 
 
 def describe(config: Config) -> str:
     return "\n".join([*_upstreams(config), *_apps(config)])
+
+
+def unpriced_models(config: Config) -> str:
+    """Of the models that the config names or the ledger has seen lately, those with no price."""
+    from tokenweir.reports.reading import open_ledger
+
+    upstreams, now = Upstreams(config), time.time()
+    named = [
+        (upstream, model)
+        for upstream in upstreams.all
+        for model in (upstream.settings.cheap_model, *upstream.settings.models)
+        if model and not set(model) & set("*?[")
+    ]
+    with suppress(LedgerError), open_ledger(config) as queries:
+        for row in queries.totals(select({"days": "30"}, day_of(now, config.timezone)), ["model"]):
+            with suppress(ApiError):
+                if row["unpriced"] and row["input_tokens"]:
+                    named.append((upstreams.serving(row["model"]), row["model"]))
+    models = sorted(
+        {model for upstream, model in named if not upstream.tariff(model, now).is_known}
+    )
+    advice = "These models have no known price, so reports leave their cost out. Add:\n"
+    return advice + lines_to_paste(models) if models else ""
 
 
 def _upstreams(config: Config) -> Iterator[str]:

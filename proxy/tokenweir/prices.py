@@ -1,7 +1,8 @@
 """Finds a model's price: in the config, else in the table that genai-prices bundles."""
 
 import contextlib
-from collections.abc import Iterable, Mapping
+import json
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from decimal import Decimal
 from fnmatch import fnmatchcase
@@ -9,7 +10,7 @@ from fnmatch import fnmatchcase
 from genai_prices.data_snapshot import get_snapshot
 from genai_prices.types import ModelInfo, ModelPrice, TieredPrices
 
-from tokenweir.config.model import PriceSettings
+from tokenweir.config.model import Config
 from tokenweir_policies.costs import Price, PromptCache, Tariff
 
 _PRICE_KEYS = ("input_mtok", "cache_read_mtok", "cache_write_mtok", "output_mtok")
@@ -22,7 +23,7 @@ def best_match(model: str, patterns: Iterable[str]) -> str | None:
 
 
 def find_tariff(
-    overrides: Mapping[str, PriceSettings],
+    config: Config,
     base_url: str,
     model: str,
     cache: PromptCache,
@@ -31,9 +32,9 @@ def find_tariff(
 ) -> Tariff | None:
     listed = _listed_model(base_url, model)
     context = listed.context_window if listed else None
-    if (name := best_match(model, overrides)) is not None:
-        given = overrides[name]
-        own = Price.per_million(**given.model_dump())
+    if (name := best_match(model, config.prices)) is not None:
+        given = config.prices[name]
+        own = given.price(config.currency)
         return Tariff(own, cache, True, (), context, given.cached_input is None)
     if listed is None:
         return None
@@ -49,6 +50,12 @@ def find_tariff(
     }
     long_prompts = tuple((start, _price_above(prices, start)) for start in sorted(thresholds))
     return Tariff(_price_above(prices, 0), cache, True, long_prompts, context)
+
+
+def lines_to_paste(models: Iterable[str]) -> str:
+    blank = "{input: PRICE, cached_input: PRICE, output: PRICE}"
+    lines = [f"  {json.dumps(model, ensure_ascii=False)}: {blank}" for model in models]
+    return "\n".join(["prices: # USD per million tokens", *lines])
 
 
 def _listed_model(base_url: str, model: str) -> ModelInfo | None:

@@ -4,7 +4,6 @@ import re
 from contextlib import closing, suppress
 
 from tokenweir.call import Call
-from tokenweir.dialects.requests import MAX_MODEL_CHARS
 from tokenweir.dialects.wire import read_field, split_body
 from tokenweir.errors import ApiError
 
@@ -21,7 +20,7 @@ _STATELESS = re.compile(
 
 async def relay(call: Call) -> None:
     entry, request = call.entry, call.request
-    entry.model = _model_of(call)[:MAX_MODEL_CHARS]
+    call.describe(_model_of(call), {})
     upstream = call.upstreams.serving(entry.model) if entry.model else call.upstreams.default
     is_lookup = request.method == "GET" and _MODEL_PATH.fullmatch(entry.endpoint)
     if upstream.settings.api_key and not (is_lookup or _STATELESS.fullmatch(entry.endpoint)):

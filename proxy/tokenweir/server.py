@@ -3,20 +3,22 @@
 import asyncio
 import logging
 import re
-from collections.abc import AsyncIterator
+import time
+from collections.abc import AsyncIterator, Callable
 from urllib.parse import unquote
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
-from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from tokenweir import headers
 from tokenweir.access import Access
-from tokenweir.accounting import Entry, Sink
+from tokenweir.accounting import Entry, Sink, new_request_id
+from tokenweir.admin import Admin
 from tokenweir.call import Call
 from tokenweir.config.model import Config
 from tokenweir.errors import ApiError, bad_request
 from tokenweir.exchange import complete
+from tokenweir.labels import label
 from tokenweir.outlet import ClientOutlet
 from tokenweir.relay import relay
 from tokenweir.services import Services
@@ -26,7 +28,7 @@ from tokenweir_policies.tokens import encoding
 log = logging.getLogger(__name__)
 
 _API_PATH = re.compile(r"(?:/apps/([^/?]+))?/v1(/[^?]*)(?:\?.*)?")
-_MAX_LABEL_CHARS = 128
+_TRACE = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-")
 _CLIENT_LEFT = 499
 
 
@@ -39,7 +41,8 @@ class Proxy:
         self._listens_on_loopback = listens_on_loopback
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
-        entry = Entry()
+        now = self.services.clock()
+        entry = Entry(time=now, request_id=new_request_id(now))
         outlet = ClientOutlet(request, entry)
         try:
             await self._serve(request, entry, outlet)
@@ -59,16 +62,22 @@ class Proxy:
         segments = [part for part in re.split(r"[/\\]", unquote(path[2])) if part]
         if ".." in segments or "." in segments:
             raise bad_request("The path must not contain `.` or `..` segments.")
-        entry.endpoint = _label("/".join(segments)) or ""
+        entry.endpoint = label("/".join(segments)) or ""
         caller = self.access.admit(request, path[1] and unquote(path[1]))
         entry.app, entry.team = caller.app.name, caller.app.team
-        entry.scene = _label(request.headers.get(headers.SCENE))
-        entry.session = _label(request.headers.get(headers.SESSION))
+        entry.scene = label(headers.text_of(request.headers.get(headers.SCENE)))
+        entry.session = label(headers.text_of(request.headers.get(headers.SESSION)))
+        if trace := _TRACE.match(request.headers.get("traceparent", "")):
+            entry.trace_id = trace[1]
         tail, body = request.raw_path[path.start(2) :], await self._read_body(request)
         shared = self.upstreams, self.services, self.max_body_bytes
         call = Call(request, tail, body, caller, entry, outlet, *shared)
         api = self.services.apis.get(entry.endpoint) if request.method == "POST" else None
-        await (complete(call, api) if api else relay(call))
+        try:
+            await (complete(call, api) if api else relay(call))
+        finally:
+            if entry.usage.input + entry.usage.output > caller.app.alert_tokens:
+                entry.flags += ("oversized",)
 
     async def _read_body(self, request: web.Request) -> bytes:
         try:
@@ -84,27 +93,27 @@ class Proxy:
     async def health(self, request: web.Request) -> web.Response:
         return web.json_response({"status": "ok"})
 
-    async def metrics(self, request: web.Request) -> web.Response:
-        try:
-            self.access.admit_admin(request, self._listens_on_loopback)
-        except ApiError as error:
-            return web.Response(status=error.status, headers=error.headers, body=error.body())
-        page = generate_latest(self.services.metrics.registry)
-        return web.Response(body=page, headers={"Content-Type": CONTENT_TYPE_LATEST})
+    def admit_admin(self, request: web.Request) -> None:
+        self.access.admit_admin(request, self._listens_on_loopback)
 
 
 PROXY = web.AppKey("proxy", Proxy)
 
 
 def create_app(
-    config: Config, *, listens_on_loopback: bool = True, sinks: tuple[Sink, ...] = ()
+    config: Config,
+    *,
+    listens_on_loopback: bool = True,
+    sinks: tuple[Sink, ...] = (),
+    clock: Callable[[], float] = time.time,
+    notice: str | None = None,
 ) -> web.Application:
-    """`sinks` receive every booked entry, beside the log and the metrics."""
+    """`sinks` receive every booked entry, beside our own. The dashboard shows `notice`."""
     encoding()  # loads now, and not during the first request
     proxy = Proxy(config, listens_on_loopback=listens_on_loopback)
 
     async def run_services(app: web.Application) -> AsyncIterator[None]:
-        proxy.services = Services(config, sinks)
+        proxy.services = Services(config, sinks, clock)
         yield
         await proxy.services.close()
 
@@ -112,7 +121,7 @@ def create_app(
     app[PROXY] = proxy
     app.cleanup_ctx.append(run_services)
     app.router.add_get("/healthz", proxy.health)
-    app.router.add_get("/metrics", proxy.metrics)
+    app.add_routes(Admin(proxy, notice).routes())
     app.router.add_post("/v1/chat/completions", proxy.handle)  # found without a pattern match
     app.router.add_route("*", r"/{path:[\s\S]*}", proxy.handle)
     return app
@@ -128,8 +137,3 @@ def _report(error: Exception, entry: Entry, outlet: ClientOutlet) -> None:
     else:
         entry.status = error.status
         outlet.send(error.status, error.headers.copy(), error.body())
-
-
-def _label(text: str | None) -> str | None:
-    """A caller's own word for something, made safe to store."""
-    return text[:_MAX_LABEL_CHARS].encode(errors="replace").decode() if text else None

@@ -3,16 +3,20 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 
 from tokenweir.accounting import Accountant, Sink
 from tokenweir.config.model import Config
 from tokenweir.dialects.apis import open_apis
 from tokenweir.flights import Flights
+from tokenweir.health import Health
+from tokenweir.ledger.writer import Ledger
 from tokenweir.logs import RequestLog
 from tokenweir.metrics import Metrics
 from tokenweir.stores.embedded import EmbeddedStore
+from tokenweir.threads import in_own_thread
 from tokenweir.upstreams import open_session
+from tokenweir.watchman import Watchman
 from tokenweir_policies.memo import Memo
 
 log = logging.getLogger(__name__)
@@ -43,22 +47,29 @@ class Backoffs:
 
 
 class Services:
-    def __init__(self, config: Config, extra_sinks: tuple[Sink, ...] = ()) -> None:
+    def __init__(
+        self, config: Config, extra_sinks: Sequence[Sink], clock: Callable[[], float]
+    ) -> None:
+        self.config, self.clock = config, clock
+        self.metrics = Metrics()
+        self.health = Health(self.metrics)
         self.store = EmbeddedStore(
             config.data_dir / "state.sqlite",
             max_bytes=round(config.state_mb * 2**20),
             idle_seconds=config.state_idle_hours * 3600,
+            clock=clock,
         )
+        self.ledger = Ledger(config, self.health, clock)
         self.http = open_session()
         self.apis = open_apis()
         self.flights = Flights(self.store)
-        self.metrics = Metrics()
         self.backoffs = Backoffs()
+        self.watchman = Watchman(self)
         self._log = RequestLog()
         logs = [self._log] if config.log_requests else []
-        self.accountant = Accountant([self.metrics, *logs, *extra_sinks])
+        self.accountant = Accountant([self.ledger, self.metrics, *logs, *extra_sinks], clock)
         self.jobs: set[asyncio.Task[None]] = set()
-        self._sweeper = asyncio.create_task(self._sweep())
+        self._chores = list(map(asyncio.create_task, (self._sweep(), self.watchman.keep_watch())))
 
     def start_job(self, job: Callable[[], Awaitable[None]]) -> None:
         """Runs optional work in the background, unless too much is running already."""
@@ -73,12 +84,14 @@ class Services:
         await self.flights.close()
         if self.jobs:
             await asyncio.wait(self.jobs, timeout=_JOB_GRACE_SECONDS)
-        unfinished = [self._sweeper, *self.jobs]
+        unfinished = [*self._chores, *self.jobs]
         for task in unfinished:
             task.cancel()
         await asyncio.wait(unfinished)
         await self.http.close()
-        await asyncio.gather(self.store.close(), self._log.close())
+        await asyncio.gather(
+            self.store.close(), self._log.close(), in_own_thread(self.ledger.close)
+        )
 
     async def _run(self, job: Callable[[], Awaitable[None]]) -> None:
         try:

@@ -6,7 +6,8 @@ import resource
 import signal
 import sqlite3
 import sys
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 
 import uvloop
 from aiohttp import web
@@ -35,9 +36,31 @@ def run(config: Config, host: str, port: int) -> None:
 
 
 async def _serve(config: Config, host: str, port: int) -> None:
+    stopping, app = stop_signal(), create_app(config, listens_on_loopback=is_loopback(host))
+    async with listening(app, config, host, port) as url:
+        banner = f"tokenweir is listening. Base URL: {url}/v1  Dashboard: {url}/dashboard"
+        print(f"{banner}\n{describe(config)}", file=sys.stderr)
+        # The tables loaded so far are permanent, and the collector need not walk them again.
+        gc.freeze()
+        gc.set_threshold(20_000, 10, 10)
+        await stopping.wait()
+
+
+def stop_signal() -> asyncio.Event:
+    stopping = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+    return stopping
+
+
+@asynccontextmanager
+async def listening(
+    app: web.Application, config: Config, host: str, port: int
+) -> AsyncIterator[str]:
+    """Gives the server's URL. On the way out, requests in flight may finish."""
     get_snapshot()  # loads the price table now, and not during the first request
     runner = web.AppRunner(
-        create_app(config, listens_on_loopback=is_loopback(host)),
+        app,
         access_log=None,
         handler_cancellation=True,  # a client that leaves ends its upstream call
         shutdown_timeout=_DRAIN_SECONDS,
@@ -55,15 +78,7 @@ async def _serve(config: Config, host: str, port: int) -> None:
             raise StartError(
                 f"cannot listen on {host}:{port}: {error.strerror}; choose another --host or --port"
             ) from None
-        stopping = asyncio.Event()
-        for number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(number, stopping.set)
         address = f"[{host}]" if ":" in host else host
-        url = f"http://{address}:{runner.addresses[0][1]}/v1"
-        print(f"tokenweir is listening. Base URL: {url}\n{describe(config)}", file=sys.stderr)
-        # The tables loaded so far are permanent, and the collector need not walk them again.
-        gc.freeze()
-        gc.set_threshold(20_000, 10, 10)
-        await stopping.wait()
+        yield f"http://{address}:{runner.addresses[0][1]}"
     finally:
         await runner.cleanup()

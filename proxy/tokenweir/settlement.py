@@ -2,6 +2,7 @@
 
 from tokenweir.accounting import Entry
 from tokenweir.dialects.replies import Metering
+from tokenweir.labels import label
 from tokenweir.upstreams import Upstream
 from tokenweir_policies import accounts
 from tokenweir_policies.contract import Turn
@@ -13,7 +14,8 @@ def charge(
     entry: Entry, upstream: Upstream, model: str, metering: Metering, guess: Usage | None
 ) -> None:
     """Prices a call by the usage that the vendor reported, else by `guess`. It saved nothing."""
-    entry.served_model, entry.tools = model, metering.tools
+    entry.served_model = label(model) or ""
+    entry.tools = tuple(filter(None, map(label, metering.tools)))
     entry.usage = usage = metering.usage or guess or Usage()
     entry.is_estimated = metering.usage is None and guess is not None
     if metering.is_cut:

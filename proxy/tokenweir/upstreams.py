@@ -2,14 +2,13 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
 from typing import Any
 
 import aiohttp
 from multidict import CIMultiDict
 from yarl import URL
 
-from tokenweir.config.model import Config, PriceSettings, UpstreamSettings
+from tokenweir.config.model import Config
 from tokenweir.errors import ApiError
 from tokenweir.prices import best_match, find_tariff
 from tokenweir.reply import NETWORK_ERRORS, Reply, network_failure
@@ -34,10 +33,9 @@ def open_session() -> aiohttp.ClientSession:
 
 
 class Upstream:
-    def __init__(
-        self, name: str, settings: UpstreamSettings, prices: Mapping[str, PriceSettings]
-    ) -> None:
-        self.name, self.settings, self._prices = name, settings, prices
+    def __init__(self, name: str, config: Config) -> None:
+        self.name, self._config = name, config
+        self.settings = settings = config.upstreams[name]
         self._base = URL(settings.base_url)
         self._learned = Memo[str, dict[str, Any]](2**18, lambda model, _: 400 + len(model))
         self.profile = functools.lru_cache(1024)(self._profile)
@@ -88,7 +86,7 @@ class Upstream:
     def _find_tariff(self, model: str, period: float, service_tier: str | None) -> Tariff:
         profile = self.profile(model)
         cache, now = profile.cache, period * _PRICE_PERIOD_SECONDS
-        found = find_tariff(self._prices, self.settings.base_url, model, cache, now, service_tier)
+        found = find_tariff(self._config, self.settings.base_url, model, cache, now, service_tier)
         typical = TYPICAL_CHEAP_PRICE if model == self.settings.cheap_model else TYPICAL_PRICE
         tariff = found or Tariff(typical, cache, is_known=False)
         return dataclasses.replace(
@@ -98,7 +96,7 @@ class Upstream:
 
 class Upstreams:
     def __init__(self, config: Config) -> None:
-        self.all = [Upstream(name, each, config.prices) for name, each in config.upstreams.items()]
+        self.all = [Upstream(name, config) for name in config.upstreams]
         self._by_pattern = {name: each for each in self.all for name in each.settings.models}
         self.default = self._by_pattern.get("*", self.all[0])
         """Serves requests that name no model."""

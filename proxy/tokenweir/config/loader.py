@@ -15,7 +15,8 @@ from ruamel.yaml.constructor import DuplicateKeyError
 from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.reader import ReaderError
 
-from tokenweir.config.model import Config, Location, SettingError
+from tokenweir.config.fields import Location, SettingError
+from tokenweir.config.model import Config
 
 OPENAI = {"base_url": "https://api.openai.com/v1", "cheap_model": "gpt-6-luna"}
 

@@ -1,60 +1,28 @@
 """Every setting in config.yaml. The descriptions here become docs/settings.md."""
 
-import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
-from urllib.parse import urlsplit
+from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
-from pydantic import AfterValidator, Field, SecretStr, create_model, model_validator
+from pydantic import Field, SecretStr, create_model, model_validator
 
+from tokenweir.config.alerts import AlertSettings
+from tokenweir.config.fields import (
+    BaseUrl,
+    Location,
+    Name,
+    Secret,
+    SettingError,
+    Timezone,
+    url_with,
+)
+from tokenweir.config.money import USD, Budget, BudgetSettings, Currency, Period, PriceSettings
 from tokenweir.config.presets import PRESETS
 from tokenweir_policies.chain import ORDER, Chain
 from tokenweir_policies.contract import Mode, PolicySettings, Settings, UserSpan
 from tokenweir_policies.costs import CacheMode
 
 DEFAULT_APP = "default"
-
-Location = tuple[str | int, ...]
-
-
-class SettingError(ValueError):
-    """A mistake that involves several settings, and the one to point at."""
-
-    def __init__(self, location: Location, message: str) -> None:
-        super().__init__(message)
-        self.location = location
-
-
-def _check_base_url(url: str) -> str:
-    parts = urlsplit(url)
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-        raise ValueError("write a full URL, such as https://api.openai.com/v1")
-    if parts.username or parts.query or parts.fragment or " " in url:
-        raise ValueError("write only the scheme, host and path; a key belongs in api_key")
-    if parts.path.rstrip("/").endswith("/chat/completions"):
-        raise ValueError("leave /chat/completions off the end")
-    return url.rstrip("/")
-
-
-def _check_name(name: str) -> str:
-    if not 0 < len(name) <= 64 or not all(char.isalnum() or char in "_-." for char in name):
-        raise ValueError("use up to 64 letters, digits, dots, hyphens and underscores in a name")
-    return name
-
-
-def _check_secret(secret: SecretStr) -> SecretStr:
-    value = secret.get_secret_value().strip()
-    if not value or not value.isascii() or not value.isprintable():
-        raise ValueError("a key must be one line of ASCII text, and not empty")
-    if value.startswith("sha256:") and not re.fullmatch(r"sha256:[0-9a-fA-F]{64}", value):
-        raise ValueError("write all 64 hexadecimal digits after sha256:")
-    return SecretStr(value)
-
-
-Name = Annotated[str, AfterValidator(_check_name)]
-Secret = Annotated[SecretStr, AfterValidator(_check_secret)]
-Money = Annotated[float, Field(ge=0, le=1e9)]
 
 if TYPE_CHECKING:
     Policies = Settings
@@ -67,7 +35,7 @@ else:
 
 
 class UpstreamSettings(Settings):
-    base_url: Annotated[str, AfterValidator(_check_base_url)]
+    base_url: BaseUrl
     """The vendor's base URL, as its own SDK would take it."""
     api_key: Secret | None = None
     """The vendor's key. Without one, each caller's own key is forwarded."""
@@ -83,16 +51,9 @@ class UpstreamSettings(Settings):
     """How long the vendor keeps an unused prefix, if not the known time."""
 
 
-class PriceSettings(Settings):
-    input: Money
-    """Per million tokens."""
-    output: Money
-    """Per million tokens."""
-    cached_input: Money | None = None
-    """Per million tokens read from the vendor's cache. Without it they are booked at the input
-    price, while policies assume a typical discount."""
-    cache_write: Money | None = None
-    """Per million tokens written to it, in all. By default, the input price."""
+class TeamSettings(Settings):
+    budget: BudgetSettings | None = None
+    """Shared by the team's apps."""
 
 
 class AppSettings(Settings):
@@ -100,6 +61,10 @@ class AppSettings(Settings):
     """Who pays."""
     keys: list[Secret] = Field(default_factory=list)
     """Keys that this app calls with, as they are or as `sha256:HEX`. They are never forwarded."""
+    budget: BudgetSettings | None = None
+    """What this app may spend."""
+    alert_request_tokens: int | None = Field(default=None, ge=1)
+    """Its own `alerts.request_tokens`."""
     preset: Literal["support"] | None = None
     """A bundle of policy settings, laid over the top-level ones."""
     user_span: UserSpan | None = None
@@ -118,8 +83,18 @@ class Config(Settings):
     Both still ask for a stream's usage."""
     data_dir: Path = Path(".tokenweir")
     """Where state is kept. A relative path starts at the config file's folder."""
+    timezone: Timezone = "UTC"
+    """Where a day starts, for budgets, reports and alerts."""
+    ledger_url: (
+        Annotated[SecretStr, url_with("postgresql", "postgres", "postgresql+psycopg")] | None
+    ) = None
+    """PostgreSQL for the ledger. Without it, the ledger is a SQLite file in `data_dir`."""
+    ledger_detail_days: float = Field(default=62, gt=0)
+    """How long the row of each request is kept. Daily totals are kept for good."""
+    currency: Currency = USD
+    """The currency of reports and the dashboard, beside dollars."""
     admin_token: Secret | None = None
-    """Bearer token for `/metrics`. Off loopback, that page is closed without one."""
+    """Guards `/dashboard`, `/api` and `/metrics`. Off loopback, they are closed without one."""
     max_body_mb: float = Field(default=64, gt=0)
     """The largest request, after decompression."""
     state_mb: float = Field(default=128, ge=1)
@@ -129,13 +104,17 @@ class Config(Settings):
     log_requests: bool = True
     """Writes one JSON line per request to standard output."""
     prices: dict[str, PriceSettings] = Field(default_factory=dict)
-    """Prices in USD by model name or pattern, over the bundled table."""
+    """Prices by model name or pattern, over the bundled table."""
     policies: Policies = Policies()
     """For every app."""
     apps: dict[Name, AppSettings] = Field(default_factory=dict)
     """Apps, each reached at `/apps/NAME/v1` or by its key."""
     default_app: str = DEFAULT_APP
     """The app that plain `/v1` calls belong to."""
+    teams: dict[str, TeamSettings] = Field(default_factory=dict)
+    """By the name that apps give as their `team`."""
+    alerts: AlertSettings = AlertSettings()
+    """When to raise alerts, and where to send them beside the log."""
 
     @model_validator(mode="after")
     def _check_together(self) -> "Config":
@@ -161,6 +140,14 @@ class Config(Settings):
                     "anyone who reaches the proxy could spend this key; add an app with `keys`, "
                     "or remove api_key to forward each caller's own",
                 )
+        for name in self.teams.keys() - {app.team for app in self.apps.values()}:
+            raise SettingError(
+                ("teams", name), "no app names this team; give one `team:` this name"
+            )
+        for name, price in self.prices.items():
+            if price.currency not in (USD.code, self.currency.code):
+                remedy = f"add a top-level `currency: {{code: {price.currency}, per_usd: …}}`"
+                raise SettingError(("prices", name, "currency"), remedy)
         self._check_policies(("policies",), "", None)
         for name, app in self.apps.items():
             self._check_policies(("apps", name, "policies"), name, None)
@@ -174,6 +161,23 @@ class Config(Settings):
                 settings.check()
             except ValueError as error:
                 raise SettingError((*location, name), str(error)) from None
+
+    def budgets(self) -> list[Budget]:
+        owners: list[tuple[Literal["app", "team"], str, BudgetSettings | None]] = [
+            *(("app", name, app.budget) for name, app in self.apps.items()),
+            *(("team", name, team.budget) for name, team in self.teams.items()),
+        ]
+        return [
+            Budget(owner, name, period, nanos, settings)
+            for owner, name, settings in owners
+            for period in get_args(Period)
+            if settings and (nanos := settings.nanos(period, self.currency)) is not None
+        ]
+
+    def alert_tokens_for(self, app: str) -> int:
+        settings = self.apps.get(app) or AppSettings()
+        preset = PRESETS[settings.preset].alert_request_tokens if settings.preset else None
+        return settings.alert_request_tokens or preset or self.alerts.request_tokens
 
     def chain_for(self, app: str, scene: str | None = None) -> Chain:
         settings = self.apps.get(app)
@@ -193,7 +197,7 @@ class Config(Settings):
         yield self.policies
         if settings := self.apps.get(app):
             if settings.preset:
-                yield Policies.model_validate(PRESETS[settings.preset])
+                yield Policies.model_validate(PRESETS[settings.preset].policies)
             yield settings.policies
             if scene:
                 yield settings.scenes[scene]

@@ -1,6 +1,12 @@
 """Bundles of policy settings that an app can start from."""
 
-from typing import Any
+from typing import Any, NamedTuple
+
+
+class Preset(NamedTuple):
+    alert_request_tokens: int
+    policies: dict[str, Any]
+
 
 _SUPPORT_REPLIES = {
     "greeting": ("Hello! How can I help you?", "您好！请问有什么可以帮您？"),
@@ -16,28 +22,28 @@ _SUPPORT_REPLIES = {
     ),
 }
 
-PRESETS: dict[str, dict[str, Any]] = {
-    "support": {
-        "json_guard": {"stop_retries": "always", "refuse_reasks": True},
-        "dedupe": {"scope": "all"},
-        "intents": {
-            "answers": {
-                name: {"reply": {"en": english, "zh": chinese}}
-                for name, (english, chinese) in _SUPPORT_REPLIES.items()
-            }
-        },
-        "clean": {
-            "user_text": {
-                "collapse_whitespace": True,
-                "strip_emoji": True,
-                "strip_invisible": True,
-                "max_chars": 2000,
-            }
-        },
-        "history": {"max_tokens": 500, "summary_words": 80},
-        "loop_guard": {"max_rounds": 10, "max_repeats": 3},
-        "grounding": {"instruct": True},
-        "routing": {"with_tools": True},
-        "output_cap": {"max_tokens": 400, "brevity": True},
-    }
+_SUPPORT = {
+    "json_guard": {"stop_retries": "always", "refuse_reasks": True},
+    "dedupe": {"scope": "all"},
+    "intents": {
+        "answers": {
+            name: {"reply": {"en": english, "zh": chinese}}
+            for name, (english, chinese) in _SUPPORT_REPLIES.items()
+        }
+    },
+    "clean": {
+        "user_text": {
+            "collapse_whitespace": True,
+            "strip_emoji": True,
+            "strip_invisible": True,
+            "max_chars": 2000,
+        }
+    },
+    "history": {"max_tokens": 500, "summary_words": 80},
+    "loop_guard": {"max_rounds": 10, "max_repeats": 3},
+    "grounding": {"instruct": True},
+    "routing": {"with_tools": True},
+    "output_cap": {"max_tokens": 400, "brevity": True},
 }
+
+PRESETS = {"support": Preset(2000, _SUPPORT)}

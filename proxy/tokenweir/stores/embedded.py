@@ -1,17 +1,18 @@
 """State for one process: served from memory, and mirrored to a file that outlives restarts."""
 
-import sqlite3
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from tokenweir.batches import Batcher
+from tokenweir.private_files import open_sqlite
 from tokenweir_policies.contract import Count
 
 _ENTRY_OVERHEAD_BYTES = 250
 # Using an entry renews it. The file hears of that only this often.
 _RENEWAL_SECONDS = 600
+_SCHEMA = "CREATE TABLE IF NOT EXISTS state (key BLOB PRIMARY KEY, value BLOB NOT NULL, used REAL)"
 _MOST_COUNTERS = 100_000
 
 # A key, its value and when it was last used. No value deletes the entry.
@@ -60,7 +61,7 @@ class EmbeddedStore:
         self._bytes = 0
         self._brief = _Brief(max_bytes // 2, clock)
         self._counters: OrderedDict[bytes, tuple[int, float]] = OrderedDict()
-        self._file = _open(path) if path else None
+        self._file = open_sqlite(path, _SCHEMA) if path else None
         self._writes = Batcher[Write]("state", self._write, max_bytes=max_bytes // 4)
         if self._file:
             for key, value, used in self._file.execute("SELECT * FROM state ORDER BY used"):
@@ -148,14 +149,3 @@ class EmbeddedStore:
                 file.executemany("INSERT OR REPLACE INTO state VALUES (?, ?, ?)", kept)
                 gone = [write[:1] for write in latest if write[1] is None]
                 file.executemany("DELETE FROM state WHERE key = ?", gone)
-
-
-def _open(path: Path) -> sqlite3.Connection:
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    path.touch(mode=0o600)
-    file = sqlite3.connect(path, check_same_thread=False)
-    file.executescript(
-        "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA secure_delete = FAST;"
-        "CREATE TABLE IF NOT EXISTS state (key BLOB PRIMARY KEY, value BLOB NOT NULL, used REAL)"
-    )
-    return file

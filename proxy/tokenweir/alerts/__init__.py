@@ -1,0 +1,1 @@
+"""Noticing trouble in the ledger, and telling people once."""

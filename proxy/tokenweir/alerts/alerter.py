@@ -1,0 +1,95 @@
+"""Turns findings into alerts that are sent once, retried and resolved.
+
+Open alerts are one entry in the store. Replicas take turns with it, and it outlives a restart and
+an outage of the ledger. The ledger keeps their history for the dashboard.
+"""
+
+import asyncio
+import logging
+from collections.abc import Callable, Sequence
+
+import msgspec
+
+from tokenweir.alerts.model import SEVERITIES, Alert, Finding
+from tokenweir.alerts.sinks import NotDelivered, Sink
+from tokenweir_policies.contract import Store
+
+log = logging.getLogger(__name__)
+
+_STATE, _TURN = b"alerts", b"alerts turn"
+_TURN_SECONDS, _DELIVERY_SECONDS = 60, 15
+_TRIES_FOR_A_TURN = 10
+_RETRY_SECONDS = 86_400
+_MOST_ALERTS = 500
+
+_decode = msgspec.msgpack.Decoder(list[Alert]).decode
+
+
+async def update_alerts(
+    store: Store,
+    findings: Sequence[Finding],
+    sinks: Sequence[Sink],
+    now: float,
+    has_cleared: Callable[[Alert], bool],
+) -> None:
+    for _ in range(_TRIES_FOR_A_TURN):
+        if await store.claim(_TURN, _TURN_SECONDS):
+            break
+        await asyncio.sleep(0.05)
+    else:
+        return
+    try:
+        [stored] = await store.get_many([_STATE])
+        alerts = _merge(_decode(stored) if stored else [], findings, now, has_cleared)
+        try:
+            await asyncio.gather(*(_tell(sink, alerts) for sink in sinks))
+        finally:
+            if kept := [alert for alert in alerts if not _is_finished(alert, sinks, now)]:
+                store.put(_STATE, msgspec.msgpack.encode(kept[-_MOST_ALERTS:]))
+            elif stored:
+                store.delete(_STATE)
+    finally:
+        store.delete(_TURN)
+
+
+def _merge(
+    alerts: list[Alert],
+    findings: Sequence[Finding],
+    now: float,
+    has_cleared: Callable[[Alert], bool],
+) -> list[Alert]:
+    still_open = {alert.finding.id: alert for alert in alerts if alert.resolved is None}
+    for finding in findings:
+        if (alert := still_open.pop(finding.id, None)) is None:
+            alerts.append(Alert(finding, now, now))
+            continue
+        alert.seen = now
+        # Severity only rises, so that a figure near a threshold is not reported over and over.
+        if SEVERITIES.index(finding.severity) >= SEVERITIES.index(alert.finding.severity):
+            alert.finding = finding
+    for alert in filter(has_cleared, still_open.values()):
+        alert.resolved = now
+    return alerts
+
+
+async def _tell(sink: Sink, alerts: list[Alert]) -> None:
+    news = [
+        a for a in alerts if a.is_news_to(sink.name) or (sink.wants_reminders and not a.resolved)
+    ]
+    if not news:
+        return
+    try:
+        async with asyncio.timeout(_DELIVERY_SECONDS):
+            await sink.deliver(news)
+    except Exception as error:
+        cause = error if isinstance(error, NotDelivered) else type(error).__name__
+        log.warning("alerts did not reach %s (%s); they will be sent again", sink.name, cause)
+        return
+    for alert in news:
+        alert.told[sink.name] = alert.status
+
+
+def _is_finished(alert: Alert, sinks: Sequence[Sink], now: float) -> bool:
+    if alert.resolved is None:
+        return False
+    return now - alert.resolved > _RETRY_SECONDS or not any(alert.is_news_to(s.name) for s in sinks)

@@ -1,0 +1,145 @@
+"""Where alerts go. Each sink takes a group of them, and raises if it could not deliver it."""
+
+import asyncio
+import functools
+import hashlib
+import hmac
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import aiohttp
+import msgspec
+
+from tokenweir.alerts.model import SEVERITIES, Alert
+
+if TYPE_CHECKING:
+    from apprise import Apprise
+
+    from tokenweir.config.alerts import AlertSettings, WebhookSettings
+
+log = logging.getLogger("tokenweir.alerts")
+
+# Chat services read these as mentions, links and markup.
+_INERT = str.maketrans("<>@[]`*~&/", "‹›＠［］'＊～＆∕")
+_MOST_IN_A_MESSAGE = 10
+_ALERTMANAGER_GRACE_SECONDS = 1200
+
+
+class Sink(NamedTuple):
+    name: str
+    """Stands for its URL, which is a secret."""
+    deliver: Callable[[Sequence[Alert]], Awaitable[None]]
+    wants_reminders: bool = False
+
+
+class NotDelivered(Exception):
+    pass
+
+
+def sinks_of(settings: "AlertSettings", http: aiohttp.ClientSession, now: float) -> list[Sink]:
+    def named(kind: str, url: str) -> str:
+        return f"{kind} {hashlib.sha256(url.encode()).hexdigest()[:8]}"
+
+    sinks = [Sink("log", _log)]
+    for hook in settings.webhooks:
+        deliver = functools.partial(_call_webhook, http, hook, now)
+        sinks.append(Sink(named("webhook", hook.url.get_secret_value()), deliver))
+    for url in (each.get_secret_value() for each in settings.alertmanagers):
+        deliver = functools.partial(_tell_alertmanager, http, url, now)
+        sinks.append(Sink(named("alertmanager", url), deliver, wants_reminders=True))
+    for url in (each.get_secret_value() for each in settings.notify):
+        sinks.append(Sink(named(url.partition(":")[0], url), functools.partial(_notify, url)))
+    return sinks
+
+
+def open_apprise(url: str) -> "Apprise":
+    import apprise
+
+    logging.getLogger("apprise").setLevel(logging.CRITICAL)  # its warnings can quote the URL
+    return apprise.Apprise(url)
+
+
+async def _log(alerts: Sequence[Alert]) -> None:
+    for alert in alerts:
+        level = {"critical": logging.ERROR, "warning": logging.WARNING}.get(
+            alert.status, logging.INFO
+        )
+        log.log(level, "alert %s, %s: %s", alert.finding.kind, alert.status, alert.finding.summary)
+
+
+async def _call_webhook(
+    http: aiohttp.ClientSession, hook: "WebhookSettings", now: float, alerts: Sequence[Alert]
+) -> None:
+    listed = [
+        msgspec.structs.asdict(alert.finding)
+        | {"id": alert.finding.id, "status": "firing" if alert.resolved is None else "resolved"}
+        | {
+            "started": _moment(alert.started),
+            "resolved": alert.resolved and _moment(alert.resolved),
+        }
+        for alert in alerts
+    ]
+    body, headers = (
+        msgspec.json.encode({"alerts": listed}),
+        {"x-tokenweir-timestamp": str(int(now))},
+    )
+    if hook.secret:
+        key = hook.secret.get_secret_value().encode()
+        signature = hmac.new(key, b"%d.%b" % (now, body), "sha256").hexdigest()
+        headers["x-tokenweir-signature"] = f"sha256={signature}"
+    await _post(http, hook.url.get_secret_value(), body, headers)
+
+
+async def _tell_alertmanager(
+    http: aiohttp.ClientSession, url: str, now: float, alerts: Sequence[Alert]
+) -> None:
+    listed: list[dict[str, Any]] = []
+    for alert in alerts:
+        finding = alert.finding
+        labels = {"alertname": finding.kind, "service": "tokenweir", "subject": finding.subject}
+        notes = {
+            name: getattr(finding, name) for name in ("summary", "app", "scene", "model", "cause")
+        }
+        listed.append(
+            {
+                "labels": labels | {"severity": finding.severity},
+                "annotations": notes,
+                "startsAt": _moment(alert.started),
+                # If the proxy dies, its alerts end by themselves.
+                "endsAt": _moment(alert.resolved or now + _ALERTMANAGER_GRACE_SECONDS),
+            }
+        )
+    await _post(http, url.rstrip("/") + "/api/v2/alerts", msgspec.json.encode(listed), {})
+
+
+async def _notify(url: str, alerts: Sequence[Alert]) -> None:
+    worst_first = sorted(
+        alerts, key=lambda a: ("resolved", *SEVERITIES).index(a.status), reverse=True
+    )
+    lines = [f"{alert.status.upper()}: {alert.finding.summary}" for alert in worst_first]
+    if (more := len(lines) - _MOST_IN_A_MESSAGE) > 0:
+        lines[_MOST_IN_A_MESSAGE:] = [f"And {more} more, on the dashboard."]
+    kind = {"critical": "failure", "warning": "warning", "resolved": "success"}
+    message: dict[str, Any] = {
+        "title": "tokenweir",
+        "body": "\n".join(lines).translate(_INERT),
+        "body_format": "text",
+        "notify_type": kind.get(worst_first[0].status, "info"),
+    }
+    if not await asyncio.to_thread(lambda: open_apprise(url).notify(**message)):
+        raise NotDelivered("the service did not accept it")
+
+
+async def _post(
+    http: aiohttp.ClientSession, url: str, body: bytes, headers: dict[str, str]
+) -> None:
+    headers = headers | {"Content-Type": "application/json"}
+    async with http.post(url, data=body, headers=headers, allow_redirects=False) as response:
+        if response.status // 100 != 2:
+            raise NotDelivered(f"it answered {response.status}")
+
+
+def _moment(timestamp: float) -> datetime:
+    return datetime.fromtimestamp(timestamp, UTC)

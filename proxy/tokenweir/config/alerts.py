@@ -1,0 +1,52 @@
+"""Settings for alerts and where they go."""
+
+from typing import Annotated
+
+from pydantic import AfterValidator, Field, SecretStr
+
+from tokenweir.config.fields import Money, Secret, WebUrl
+from tokenweir_policies.contract import Settings
+
+
+def _check_apprise(url: SecretStr) -> SecretStr:
+    from tokenweir.alerts.sinks import open_apprise
+
+    if not open_apprise(url.get_secret_value()):
+        raise ValueError("write a URL that Apprise knows, such as slack://… or dingtalk://…")
+    return url
+
+
+class WebhookSettings(Settings):
+    url: WebUrl
+    """Gets each group of alerts as JSON."""
+    secret: Secret | None = None
+    """Signs each delivery."""
+
+
+class AlertSettings(Settings):
+    request_tokens: int = Field(default=400_000, ge=1)
+    """A request billed for more tokens raises a warning. An app can set its own."""
+    daily_rise_percent: float = Field(default=50, gt=0)
+    """The rise in tokens or spend over the same hours of yesterday that is critical."""
+    min_requests: int = Field(default=50, ge=1)
+    """Fewer requests in yesterday's hours, or calls of one tool, are too few to judge by."""
+    min_tokens: int = Field(default=200_000, ge=0)
+    """A day with fewer tokens so far raises no alert on tokens."""
+    min_usd: Money = 1
+    """Less spend, or a tenth of it in losses, raises no alert on money."""
+    spike_factor: float = Field(default=5, gt=1)
+    """How many times the usual rate of spend, or of one tool's calls, makes a spike."""
+    budget_percent: float = Field(default=80, gt=0, le=100)
+    """The share of a budget at which to warn."""
+    failure_percent: float = Field(default=5, gt=0, le=100)
+    """The share of requests with a parse failure, or a vendor error, at which to warn."""
+    check_seconds: float = Field(default=15, gt=0, le=300)
+    """How often the rules are checked and failed deliveries retried."""
+    resolve_seconds: float = Field(default=300, ge=0)
+    """How long a condition must stay away for its alert to be resolved."""
+    webhooks: list[WebhookSettings] = Field(default_factory=list)
+    """Your own receivers."""
+    alertmanagers: list[WebUrl] = Field(default_factory=list)
+    """Base URLs of Alertmanager."""
+    notify: list[Annotated[SecretStr, AfterValidator(_check_apprise)]] = Field(default_factory=list)
+    """Apprise URLs: Slack, DingTalk, Feishu, WeCom, e-mail and more."""

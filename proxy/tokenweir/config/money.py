@@ -1,0 +1,73 @@
+"""Settings for prices, currency and budgets."""
+
+from typing import Literal, NamedTuple
+
+from pydantic import Field
+
+from tokenweir.config.fields import Money
+from tokenweir_policies.contract import Settings
+from tokenweir_policies.costs import NANOS_PER_USD, Price
+
+Period = Literal["daily", "monthly"]
+
+
+class Currency(Settings):
+    code: str = Field(pattern="^[A-Z]{3}$")
+    """Such as `CNY`."""
+    per_usd: float = Field(gt=0, le=1e9)
+    """How much of it a dollar buys. Past days keep the rate that they had."""
+
+
+USD = Currency(code="USD", per_usd=1)
+
+
+class PriceSettings(Settings):
+    input: Money
+    """Per million tokens."""
+    output: Money
+    """Per million tokens."""
+    cached_input: Money | None = None
+    """Per million tokens read from the vendor's cache. Without it they are booked at the input
+    price, while policies assume a typical discount."""
+    cache_write: Money | None = None
+    """Per million tokens written to it, in all. By default, the input price."""
+    currency: str = "USD"
+    """`USD`, or the code of the top-level `currency`."""
+
+    def price(self, currency: Currency) -> Price:
+        given = Price.per_million(self.input, self.cached_input, self.cache_write, self.output)
+        rate = 1 if self.currency == USD.code else currency.per_usd
+        return Price(*(each / rate for each in given))
+
+
+class BudgetSettings(Settings):
+    daily_usd: Money | None = None
+    """The most to spend in a day."""
+    monthly_usd: Money | None = None
+    """The most to spend in a calendar month."""
+    daily: Money | None = None
+    """As `daily_usd`, in the top-level `currency`."""
+    monthly: Money | None = None
+    """As `monthly_usd`, in the top-level `currency`."""
+    when_spent: Literal["refuse", "cheap_model", "alert"] = "refuse"
+    """`refuse` answers 402. The other two go on spending."""
+    allow_unpriced: bool = False
+    """Lets through calls whose cost cannot be known, while the budget has room."""
+
+    def nanos(self, period: Period, currency: Currency) -> int | None:
+        local, usd = getattr(self, period), getattr(self, f"{period}_usd")
+        given = [usd, None if local is None else local / currency.per_usd]
+        return min(
+            (round(each * NANOS_PER_USD) for each in given if each is not None), default=None
+        )
+
+
+class Budget(NamedTuple):
+    owner: Literal["app", "team"]
+    name: str
+    period: Period
+    nanos: int
+    settings: BudgetSettings
+
+    def __str__(self) -> str:
+        return f"the {self.period} budget of the {self.owner} `{self.name}`"

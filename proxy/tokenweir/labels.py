@@ -1,0 +1,31 @@
+"""Names that callers supply, made safe to store and bounded in number."""
+
+import re
+
+MAX_LABEL_CHARS = 128
+OTHER = "(other)"
+
+_UNPRINTABLE = re.compile(
+    r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
+)
+
+
+def label(text: str | None) -> str | None:
+    if not text:
+        return None
+    text = text[:MAX_LABEL_CHARS]
+    return text if text.isprintable() else _UNPRINTABLE.sub("?", text)
+
+
+class BoundedNames:
+    """The first names keep their own, and the rest share one."""
+
+    def __init__(self, most: int) -> None:
+        self._most, self._names = most, set[str]()
+
+    def get(self, name: str, *, may_add: bool = True) -> str:
+        if name not in self._names:
+            if not may_add or len(self._names) >= self._most:
+                return OTHER
+            self._names.add(name)
+        return name

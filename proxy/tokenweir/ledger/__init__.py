@@ -1,0 +1,5 @@
+"""The record of what was spent: one row per call, and totals that outlive the rows."""
+
+
+class LedgerError(Exception):
+    """Its message holds no secret and no caller's text."""

@@ -1,0 +1,145 @@
+"""Entries as the ledger stores them: rows, and what they add to each table of totals."""
+
+import functools
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import chain
+from typing import Any
+
+import msgspec
+
+from tokenweir.accounting import Entry
+from tokenweir.config.model import Config
+from tokenweir.labels import BoundedNames
+from tokenweir.ledger.days import SLOT_SECONDS, day_of
+from tokenweir.ledger.layout import TOTALS
+from tokenweir_policies.json_guard.policy import PARSE_FAILURES
+from tokenweir_policies.sizes import bucket_of
+
+Key = tuple[str | int | float, ...]
+Row = tuple[Any, ...]
+
+_MOST_NAMES_A_DAY = 200
+_ANSWERED = frozenset(("ok", "local", "shared", "client_left"))
+_encode_json = msgspec.json.Encoder().encode
+
+
+class Batch(msgspec.Struct):
+    id: str = msgspec.field(default_factory=lambda: os.urandom(16).hex())
+    rows: list[Row] = []
+    totals: dict[str, dict[Key, list[int]]] = {}
+
+    def add(self, table: str, key: Key, values: Sequence[int]) -> None:
+        known = self.totals.setdefault(table, {})
+        if (sums := known.get(key)) is None:
+            known[key] = list(values)
+            return
+        for at, name in enumerate(TOTALS[table].measures):
+            sums[at] = (
+                max(sums[at], values[at]) if name.startswith("max_") else sums[at] + values[at]
+            )
+
+    def absorb(self, other: "Batch") -> None:
+        self.rows += other.rows
+        for table, totals in other.totals.items():
+            for key, values in totals.items():
+                self.add(table, key, values)
+
+
+class Bookkeeper:
+    """Turns entries into a batch. Totals keep a bounded number of each app's names a day."""
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self._names = functools.lru_cache(4096)(lambda *_: BoundedNames(_MOST_NAMES_A_DAY))
+
+    def enter(self, batch: Batch, entries: Iterable[Entry], *, with_rows: bool = True) -> None:
+        groups = defaultdict[tuple[Any, ...], list[Entry]](list)
+        for e in entries:
+            groups[
+                e.time // SLOT_SECONDS, e.app, e.team, e.scene, e.served_model or e.model
+            ].append(e)
+        config = self.config
+        money = config.currency.code, config.currency.per_usd
+        for (slot, app, team, scene, model), group in groups.items():
+            day = day_of(slot * SLOT_SECONDS, config.timezone).isoformat()
+            is_served = any(entry.status == 200 for entry in group)
+            scene = self._names(day, app, "scene").get(scene) if scene else ""
+            model = self._names(day, app, "model").get(model, may_add=is_served) if model else ""
+            source = day, app, team or "", scene, model
+            if with_rows:
+                batch.rows += [_row(entry, source, money) for entry in group]
+            self._add_totals(batch, group, int(slot), source, money, 0 if with_rows else len(group))
+
+    def _add_totals(
+        self, batch: Batch, group: list[Entry], slot: int, source: Key, money: Key, lost_rows: int
+    ) -> None:
+        day, app, team, scene, model = source
+        requests = [entry for entry in group if entry.kind == "request"]
+        tokens = [sum(column) for column in zip(*[entry.usage for entry in group], strict=True)]
+        costs = [entry.cost or 0 for entry in group]
+        failed = [entry for entry in requests if entry.outcome not in _ANSWERED]
+        flags = Counter(chain.from_iterable([entry.flags for entry in requests]))
+        sizes = [entry.usage.input + entry.usage.output for entry in requests if entry.usage.input]
+        counts = len(requests), len(group) - len(requests), len(failed)
+        doubts = (
+            sum([e.cost is None for e in group]),
+            sum([e.is_estimated for e in group]),
+            lost_rows,
+        )
+        shadow_saved = _add_policies(batch, group, (*source, *money))
+        spend = sum(costs), sum([entry.baseline or 0 for entry in group]), shadow_saved, max(costs)
+        batch.add("daily", (*source, *money), (*counts, *doubts, *tokens, *spend))
+
+        replies = [e.usage.output - e.usage.reasoning for e in requests if e.usage.output]
+        by_size, by_reply = Counter(map(bucket_of, sizes)), Counter(map(bucket_of, replies))
+        for bucket in by_size | by_reply:
+            batch.add("daily_sizes", (*source, bucket), (by_size[bucket], by_reply[bucket]))
+        for entry in group:
+            if entry.cohort is not None and entry.cost is not None:
+                batch.add("daily_cohorts", (day, app, team, entry.cohort), _cohort_values(entry))
+
+        faults = sum(flags[f] for f in PARSE_FAILURES), sum(e.is_vendor_error for e in failed)
+        volume = len(requests), tokens[0] + tokens[3], sum(costs)
+        peak = flags["oversized"], max(sizes, default=0)
+        batch.add("recent", (slot, app, scene, model, ""), (*volume, *faults, *peak))
+        for tool, calls in Counter(chain.from_iterable([e.tools for e in requests])).items():
+            key = slot, app, scene, model, self._names(day, app, "tool").get(tool)
+            batch.add("recent", key, (calls, 0, 0, 0, 0, 0, 0))
+
+
+def _add_policies(batch: Batch, group: list[Entry], key: Key) -> int:
+    """Returns what shadow mode would have saved in all."""
+    sums = defaultdict[str, list[int]](lambda: [0, 0, 0])
+    for entry in group:
+        for policy in entry.policies:
+            sums[policy][0] += 1
+        for policy, nanos in entry.saved.items():
+            sums[policy][1] += nanos
+        for policy, nanos in entry.shadow_saved.items():
+            sums[policy][2] += nanos
+    for policy, values in sums.items():
+        batch.add("daily_policies", (*key, policy), values)
+    return sum(values[2] for values in sums.values())
+
+
+def _cohort_values(entry: Entry) -> tuple[int, ...]:
+    findings = not PARSE_FAILURES.isdisjoint(entry.flags), "cut_off" in entry.flags
+    money = entry.cost or 0, entry.baseline or 0
+    return int(entry.kind == "request"), *money, entry.usage.output, *map(int, findings)
+
+
+def _row(e: Entry, source: Key, money: Key) -> Row:
+    day, app, team, scene, model = source
+    details = {}
+    if e.policies or e.saved or e.shadow_saved or e.flags or e.tools or e.decisions:
+        named = "policies", "decisions", "saved", "shadow_saved", "flags", "tools"
+        details = {name: value for name in named if (value := getattr(e, name))}
+    return (
+        *(e.time, day, e.request_id, e.kind, e.endpoint, app, team, scene, e.end_user, e.session),
+        *(e.trace_id, e.upstream, e.model, model, e.status, e.outcome, e.seconds, e.attempts),
+        *e.usage,
+        *(e.is_estimated, e.cost, e.baseline, *money, e.cohort),
+        _encode_json(details).decode() if details else None,
+    )

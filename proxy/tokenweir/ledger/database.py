@@ -1,0 +1,188 @@
+"""The ledger's database, SQLite or PostgreSQL, and every write to it."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+
+from tokenweir.alerts.model import Alert
+from tokenweir.config.model import Config
+from tokenweir.ledger import LedgerError, tables
+from tokenweir.ledger.batch import Batch, Row
+from tokenweir.ledger.days import slot_of
+from tokenweir.ledger.layout import REQUEST_COLUMNS, TOTALS
+from tokenweir.ledger.spool import Spool
+from tokenweir.private_files import private_file, setting_up
+
+_ROWS_PER_STATEMENT = 100
+_RECENT_SECONDS = 9 * 86_400
+_PRUNED_AT_ONCE_SECONDS = 3600
+_MIGRATION_LOCK = 0x746F6B656E
+# A silent network must not hold a connection for good.
+_POSTGRES_TIMEOUTS = {"connect_timeout": 5, "keepalives_idle": 10, "tcp_user_timeout": 30_000}
+
+
+class Database:
+    def __init__(self, config: Config) -> None:
+        self._folder = None if config.ledger_url else config.data_dir
+        self._is_migrated = False
+        self._landed: list[str] = []
+        if config.ledger_url is None:
+            self._engine = _sqlite_engine(config.data_dir / "ledger.sqlite")
+            return
+        try:
+            url = sa.make_url(config.ledger_url.get_secret_value())
+        except (sa.exc.ArgumentError, ValueError):
+            raise LedgerError(
+                "ledger_url is not like postgresql://user:password@host/name"
+            ) from None
+        self._engine = sa.create_engine(
+            url.set(drivername="postgresql+psycopg"),
+            connect_args=_POSTGRES_TIMEOUTS,
+            pool_pre_ping=True,
+        )
+
+    @contextmanager
+    def connect(self) -> Iterator[sa.Connection]:
+        """One transaction, on a schema that is up to date."""
+        try:
+            if not self._is_migrated:
+                self._migrate()
+            with self._engine.begin() as connection:
+                yield connection
+        except (sa.exc.SQLAlchemyError, OSError) as error:
+            # The wrapper's own words would quote the statement's values.
+            cause = str(getattr(error, "orig", error)).strip().partition("\n")[0]
+            raise LedgerError(f"the ledger cannot be used: {cause}") from None
+
+    def drain(self, spool: Spool, wait_seconds: float = 0) -> None:
+        """Moves what the spool holds into the ledger, exactly once."""
+        with spool.turn_to_ship(wait_seconds) as is_ours:
+            is_behind = is_ours
+            while is_behind and (batches := spool.oldest()):
+                self.write(list(batches.values()))
+                spool.remove(list(batches))
+                self._landed = [batch.id for batch in batches.values()]
+                is_behind = spool.has_backlog
+
+    def write(self, batches: Sequence[Batch]) -> None:
+        """Skips any batch that an earlier try wrote without living to say so."""
+        mark, whole = tables.shipped.c.batch, Batch()
+        with self.connect() as connection:
+            connection.execute(sa.delete(tables.shipped).where(mark.in_(self._landed)))
+            known = set(
+                connection.scalars(sa.select(mark).where(mark.in_([b.id for b in batches])))
+            )
+            fresh = [batch for batch in batches if batch.id not in known]
+            for batch in fresh:
+                whole.absorb(batch)
+            _insert(connection, "shipped", ("batch",), [(batch.id,) for batch in fresh])
+            _insert(connection, "requests", tuple(REQUEST_COLUMNS), whole.rows)
+            # One order for every replica, so that their locks cannot cross.
+            for name, totals in sorted(whole.totals.items()):
+                rows = [(*key, *values) for key, values in sorted(totals.items())]
+                _insert(connection, name, TOTALS[name].keys + TOTALS[name].measures, rows)
+
+    def record_alerts(self, alerts: Sequence[Alert]) -> None:
+        table = tables.alerts
+        with self.connect() as connection:
+            for alert in alerts:
+                finding = alert.finding
+                same = table.c.id == finding.id, table.c.started == alert.started
+                row = {
+                    name: getattr(finding, name)
+                    for name in ("id", "kind", "severity", "app", "summary")
+                }
+                connection.execute(sa.delete(table).where(*same))
+                connection.execute(
+                    table.insert().values(**row, started=alert.started, resolved=alert.resolved)
+                )
+
+    def prune(self, now: float, detail_days: float) -> bool:
+        """Deletes some of what has expired. True if there is more."""
+        time, expiry = tables.requests.c.time, now - detail_days * 86_400
+        with self.connect() as connection:
+            recent = tables.recent
+            connection.execute(
+                sa.delete(recent).where(recent.c.slot < slot_of(now - _RECENT_SECONDS))
+            )
+            oldest = connection.scalar(sa.select(sa.func.min(time))) or now
+            until = min(expiry, oldest + _PRUNED_AT_ONCE_SECONDS)
+            connection.execute(sa.delete(tables.requests).where(time < until))
+        return bool(until < expiry)
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    def _migrate(self) -> None:
+        folder = self._folder
+        with setting_up(folder) if folder else nullcontext(), self._engine.begin() as connection:
+            if folder:
+                # The driver would otherwise commit each table by itself.
+                connection.exec_driver_sql("BEGIN")
+            else:
+                connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
+            revision = ""
+            if sa.inspect(connection).has_table("alembic_version"):
+                revision = (
+                    connection.scalar(sa.text("SELECT version_num FROM alembic_version")) or ""
+                )
+            if revision > tables.REVISION:
+                raise LedgerError("the ledger was written by a newer tokenweir; upgrade this one")
+            if revision != tables.REVISION:
+                _upgrade(connection)
+        self._is_migrated = True
+
+
+def _upgrade(connection: sa.Connection) -> None:
+    from alembic import command, config  # slow to load, and seldom needed
+
+    settings = config.Config(attributes={"connection": connection})
+    folder = str(Path(__file__).with_name("migrations"))
+    settings.set_main_option("script_location", folder.replace("%", "%%"))
+    command.upgrade(settings, "head")
+
+
+def _sqlite_engine(path: Path) -> sa.Engine:
+    engine = sa.create_engine(
+        sa.URL.create("sqlite", database=str(path)), connect_args={"timeout": 10}
+    )
+
+    @sa.event.listens_for(engine, "do_connect")
+    def create_privately(*_: Any) -> None:
+        private_file(path)
+
+    @sa.event.listens_for(engine, "connect")
+    def configure(connection: Any, _: Any) -> None:
+        connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")
+
+    return engine
+
+
+def _insert(
+    connection: sa.Connection, table: str, columns: tuple[str, ...], rows: list[Row]
+) -> None:
+    """Many rows to a statement: a call per row would fight the event loop for the interpreter."""
+    mark = "?" if connection.dialect.paramstyle == "qmark" else "%s"
+    for start in range(0, len(rows), _ROWS_PER_STATEMENT):
+        some = rows[start : start + _ROWS_PER_STATEMENT]
+        statement = _insert_statement(table, columns, mark, len(some))
+        connection.exec_driver_sql(statement, tuple(chain.from_iterable(some)))
+
+
+@functools.lru_cache(64)
+def _insert_statement(table: str, columns: tuple[str, ...], mark: str, count: int) -> str:
+    values = ", ".join([f"({', '.join([mark] * len(columns))})"] * count)
+    statement = f"INSERT INTO {table} ({', '.join(columns)}) VALUES {values}"
+    if (totals := TOTALS.get(table)) is None:
+        return statement
+    larger = "{0} = CASE WHEN excluded.{0} > {1}.{0} THEN excluded.{0} ELSE {1}.{0} END"
+    updates = [
+        (larger if name.startswith("max_") else "{0} = {1}.{0} + excluded.{0}").format(name, table)
+        for name in totals.measures
+    ]
+    return f"{statement} ON CONFLICT ({', '.join(totals.keys)}) DO UPDATE SET {', '.join(updates)}"

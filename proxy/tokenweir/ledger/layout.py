@@ -1,0 +1,39 @@
+"""The ledger's columns, for writers that must start without loading SQLAlchemy."""
+
+from typing import NamedTuple
+
+
+class Totals(NamedTuple):
+    keys: tuple[str, ...]
+    measures: tuple[str, ...]
+    """Added up, but for those named `max_…`."""
+
+
+def _totals(keys: str, measures: str) -> Totals:
+    return Totals(tuple(keys.split()), tuple(measures.split()))
+
+
+TOKEN_COLUMNS = "input_tokens cached_tokens written_tokens output_tokens reasoning_tokens"
+REQUEST_COLUMNS = (
+    "time day request_id kind endpoint app team scene end_user session trace_id upstream "
+    f"requested_model model status outcome seconds attempts {TOKEN_COLUMNS} estimated cost "
+    "baseline currency rate cohort details"
+).split()
+
+_SOURCE = "day app team scene model"
+TOTALS = {
+    "daily": _totals(
+        f"{_SOURCE} currency rate",
+        f"requests own_calls errors unpriced estimated lost_rows {TOKEN_COLUMNS} cost baseline "
+        "shadow_saved max_cost",
+    ),
+    "daily_policies": _totals(f"{_SOURCE} currency rate policy", "requests saved shadow_saved"),
+    "daily_sizes": _totals(f"{_SOURCE} bucket", "requests replies"),
+    "daily_cohorts": _totals(
+        "day app team cohort", "requests cost baseline output_tokens parse_failures cut_offs"
+    ),
+    "recent": _totals(
+        "slot app scene model tool",
+        "requests tokens cost parse_failures vendor_errors oversized max_tokens",
+    ),
+}

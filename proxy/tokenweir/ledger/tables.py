@@ -1,0 +1,49 @@
+"""The ledger's tables. A change here needs a migration in `migrations/versions`."""
+
+from typing import Any
+
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, MetaData, Table, Text, text
+
+from tokenweir.ledger.layout import REQUEST_COLUMNS, TOKEN_COLUMNS, TOTALS
+
+REVISION = "0001"
+
+metadata = MetaData()
+
+_TYPES: dict[str, Any] = {
+    **dict.fromkeys(("time", "seconds", "rate"), Double),
+    **dict.fromkeys(
+        f"slot bucket cohort status attempts cost baseline {TOKEN_COLUMNS}".split(), BigInteger
+    ),
+    "estimated": Boolean,
+}
+_HAS_SESSION = text("session IS NOT NULL")
+
+requests = Table(
+    "requests",
+    metadata,
+    *(Column(name, _TYPES.get(name, Text)) for name in REQUEST_COLUMNS),
+    Index("requests_by_time", "time"),
+    Index("requests_by_cost", "day", "app", "model", "cost"),
+    Index("requests_with_session", "day", sqlite_where=_HAS_SESSION, postgresql_where=_HAS_SESSION),
+)
+daily, daily_policies, daily_sizes, daily_cohorts, recent = (
+    Table(
+        name,
+        metadata,
+        *(Column(key, _TYPES.get(key, Text), primary_key=True) for key in totals.keys),
+        *(Column(measure, BigInteger, nullable=False) for measure in totals.measures),
+        sqlite_with_rowid=False,
+    )
+    for name, totals in TOTALS.items()
+)
+shipped = Table("shipped", metadata, Column("batch", Text, primary_key=True))
+"""Batches that are in the ledger and may still be in a spool."""
+alerts = Table(
+    "alerts",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("started", Double, primary_key=True),
+    Column("resolved", Double),
+    *(Column(name, Text, nullable=False) for name in ("kind", "severity", "app", "summary")),
+)

@@ -1,0 +1,1 @@
+"""Reading the ledger: reports, and the figures of the dashboard and the alerts."""

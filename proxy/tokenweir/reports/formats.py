@@ -1,0 +1,76 @@
+"""Writes a report as a table, CSV or JSON. Callers' names stay text in each."""
+
+import csv
+import io
+import json
+import unicodedata
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+Record = dict[str, Any]
+
+_FORMULA_STARTS = ("=", "+", "-", "@")
+_NOT_IN_TABLES = ("cached_tokens", "unpriced", "estimated", "lost_rows")
+
+
+def as_json(report: Record) -> bytes:
+    return json.dumps(report, ensure_ascii=False, indent=2).encode() + b"\n"
+
+
+def as_csv(report: Record) -> bytes:
+    """With the byte order mark by which Excel knows UTF-8."""
+    text, columns = io.StringIO(), _columns(report)
+    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerow(columns)
+    writer.writerows([_csv_cell(row.get(name)) for name in columns] for row in report["rows"])
+    return text.getvalue().encode("utf-8-sig")
+
+
+def as_table(report: Record, title: str) -> bytes:
+    rows, totals, by = report["rows"], report["totals"], report["by"]
+    columns = [name for name in _columns(report) if name not in _NOT_IN_TABLES]
+    if not any(totals.get(name) for name in columns if name.startswith("shadow_")):
+        columns = [name for name in columns if not name.startswith("shadow_")]
+    table = Table(box=box.SIMPLE, show_footer=True, pad_edge=False)
+    for name in columns:
+        total = "total" if name == columns[0] else _table_cell(name, totals.get(name))
+        heading = name.replace("_", " ").replace("percent", "%")
+        table.add_column(heading, total, justify="left" if name in by else "right")
+    for row in rows:
+        table.add_row(*(Text(_table_cell(name, row.get(name))) for name in columns))
+    console = Console(file=(text := io.StringIO()), width=1000, color_system=None)
+    console.print(table)
+    lines = [title, *map(str.rstrip, text.getvalue().splitlines()), *report["notes"]]
+    return ("\n".join(lines).rstrip() + "\n").encode()
+
+
+def _columns(report: Record) -> list[str]:
+    return list(report["rows"][0]) if report["rows"] else [*report["by"], *report["totals"]]
+
+
+def _csv_cell(value: Any) -> Any:
+    if isinstance(value, float):
+        return _Plain(value)
+    if isinstance(value, str):
+        is_formula = unicodedata.normalize("NFKC", value).lstrip().startswith(_FORMULA_STARTS)
+        return "'" + value if is_formula else value
+    return value
+
+
+class _Plain(float):
+    """Written without an exponent."""
+
+    def __repr__(self) -> str:
+        return f"{self:.9f}".rstrip("0").removesuffix(".")
+
+
+def _table_cell(name: str, value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:,.{1 if name.endswith('percent') else 2 if abs(value) >= 1 else 6}f}"
+    if isinstance(value, int):
+        return f"{value:,}"
+    return "" if value is None else value or "(none)"

@@ -1,0 +1,157 @@
+"""Every query on the ledger. Each runs on both SQLite and PostgreSQL."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from datetime import date
+from decimal import Decimal
+from typing import Any
+
+import sqlalchemy as sa
+
+from tokenweir.accounting import time_of
+from tokenweir.config.model import Config
+from tokenweir.config.money import Budget
+from tokenweir.ledger import tables
+from tokenweir.ledger.days import SLOT_SECONDS, slot_of
+from tokenweir.ledger.layout import TOTALS
+from tokenweir.reports.selection import Selection
+
+Record = dict[str, Any]
+
+MONEY = ("cost", "baseline", "saved", "shadow_saved")
+MOST_SESSIONS = 1000
+# A summary can be written some minutes after its request.
+_REQUEST_SPAN_SECONDS = 3600
+
+
+class Queries:
+    def __init__(self, connection: sa.Connection, config: Config) -> None:
+        self._connection, self.config = connection, config
+
+    def totals(self, selection: Selection, by: Sequence[str] = ()) -> list[Record]:
+        """Each amount comes in billionths of a dollar, and again as `…_local` in the currency."""
+        table = tables.daily_policies if "policy" in by else tables.daily
+        sums = self._sums(table, TOTALS[table.name].measures)
+        return self._grouped(table, by, sums, *_within(table, selection))
+
+    def sessions(self, selection: Selection, by: Sequence[str]) -> list[Record]:
+        """The costliest, from the rows that are still kept."""
+        table = tables.requests
+        names = ("input_tokens", "cached_tokens", "output_tokens", "cost", "baseline")
+        sums = [
+            *self._sums(table, names),
+            sa.func.count().filter(table.c.kind == "request").label("requests"),
+            sa.func.count().filter(table.c.cost.is_(None)).label("unpriced"),
+            sa.func.count().filter(table.c.estimated).label("estimated"),
+        ]
+        keys = [_key(table, name) for name in by]
+        statement = sa.select(*keys, *sums).where(*_within(table, selection))
+        statement = statement.where(table.c.session.is_not(None)).group_by(*keys)
+        return self._all(statement.order_by(sa.desc("cost")).limit(MOST_SESSIONS))
+
+    def sizes(self, selection: Selection) -> dict[str, tuple[Counter[int], Counter[int]]]:
+        """By app, the buckets of requests' and of replies' tokens."""
+        table = tables.daily_sizes
+        sums = self._sums(table, ("requests", "replies"))
+        found = defaultdict[str, tuple[Counter[int], Counter[int]]](lambda: (Counter(), Counter()))
+        for row in self._grouped(table, ("app", "bucket"), sums, *_within(table, selection)):
+            requests, replies = found[row["app"]]
+            requests[row["bucket"]], replies[row["bucket"]] = row["requests"], row["replies"]
+        return found
+
+    def cohorts(self, selection: Selection) -> list[Record]:
+        table = tables.daily_cohorts
+        if not selection.filters.keys() <= {"app", "team"}:
+            return []
+        sums = self._sums(table, TOTALS[table.name].measures)
+        return self._grouped(table, ("app", "cohort"), sums, *_within(table, selection))
+
+    def costliest(self, selection: Selection, count: int) -> list[Record]:
+        """They can only be among the days and sources with the highest single costs."""
+        daily, rows, found = tables.daily, tables.requests, list[Record]()
+        source = [daily.c[name] for name in ("day", "app", "team", "scene", "model")]
+        top = sa.func.max(daily.c.max_cost).label("top")
+        statement = sa.select(*source, top).where(*_within(daily, selection)).group_by(*source)
+        peaks = self._all(statement.order_by(top.desc()).limit(count))
+        floor = max(1, peaks[-1]["top"]) if len(peaks) == count else 1
+        for peak in peaks:
+            same = [rows.c[column.name] == peak[column.name] for column in source]
+            dearest = (
+                sa.select(rows).where(*same, rows.c.cost >= floor).order_by(rows.c.cost.desc())
+            )
+            found += self._all(dearest.limit(count))
+        return sorted(found, key=lambda row: -row["cost"])[:count]
+
+    def request(self, request_id: str) -> list[Record]:
+        """Its row, and those of the calls that the proxy made for it."""
+        rows = tables.requests
+        if (start := time_of(request_id)) is None:
+            return []
+        is_near = rows.c.time.between(start, start + _REQUEST_SPAN_SECONDS)
+        statement = sa.select(rows).where(is_near, rows.c.request_id == request_id)
+        return self._all(statement.order_by(rows.c.time))
+
+    def recent(self, start: float, end: float, app: str | None = None) -> list[Record]:
+        """By source and tool, over the whole slots that the two moments fall in."""
+        table = tables.recent
+        where: list[Any] = [table.c.slot.between(slot_of(start), slot_of(end))]
+        where += [table.c.app == app] if app is not None else []
+        sums = self._sums(table, TOTALS[table.name].measures)
+        sums.append((sa.func.min(table.c.slot) * SLOT_SECONDS).label("first_seen"))
+        return self._grouped(table, ("app", "scene", "model", "tool"), sums, *where)
+
+    def budgets(self, today: date) -> list[tuple[Budget, int]]:
+        """Each budget, and what has been spent of it."""
+        if not (budgets := self.config.budgets()):
+            return []
+        starts = {"daily": today, "monthly": today.replace(day=1)}
+        rows = {p: self.totals(Selection(day, today), ("app", "team")) for p, day in starts.items()}
+        return [
+            (each, sum(row["cost"] for row in rows[each.period] if row[each.owner] == each.name))
+            for each in budgets
+        ]
+
+    def alerts(self, start: float, end: float, app: str | None) -> list[Record]:
+        table = tables.alerts
+        where = [table.c.started < end, sa.func.coalesce(table.c.resolved, end) >= start]
+        where += [table.c.app.in_([app, ""])] if app is not None else []
+        return self._all(sa.select(table).where(*where).order_by(table.c.started.desc()).limit(50))
+
+    def _sums(self, table: sa.Table, names: Sequence[str]) -> list[sa.Label[Any]]:
+        sums = []
+        for name in names:
+            combine = sa.func.max if name.startswith("max_") else sa.func.sum
+            sums.append(sa.func.coalesce(combine(table.c[name]), 0).label(name))
+            if name in MONEY and "rate" in table.c:
+                # A day keeps its own rate, unless the currency itself has changed since.
+                code, per_usd = self.config.currency.code, self.config.currency.per_usd
+                rate = sa.case((table.c.currency == code, table.c.rate), else_=per_usd)
+                local = sa.func.coalesce(sa.func.sum(table.c[name] * rate), 0)
+                sums.append(local.label(f"{name}_local"))
+        return sums
+
+    def _grouped(
+        self, table: sa.Table, by: Sequence[str], sums: list[sa.Label[Any]], *where: Any
+    ) -> list[Record]:
+        keys = [_key(table, name) for name in by]
+        return self._all(sa.select(*keys, *sums).where(*where).group_by(*keys))
+
+    def _all(self, statement: sa.Select[Any]) -> list[Record]:
+        return [
+            {
+                name: int(value) if isinstance(value, Decimal) else value
+                for name, value in row.items()
+            }
+            for row in self._connection.execute(statement).mappings()
+        ]
+
+
+def _key(table: sa.Table, name: str) -> Any:
+    if name == "month":
+        return sa.func.substr(table.c.day, sa.text("1"), sa.text("7")).label(name)
+    return table.c[name]
+
+
+def _within(table: sa.Table, selection: Selection) -> list[Any]:
+    days = table.c.day.between(selection.first.isoformat(), selection.last.isoformat())
+    return [days, *(table.c[name] == value for name, value in selection.filters.items())]

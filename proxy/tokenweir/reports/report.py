@@ -1,0 +1,73 @@
+"""A report as plain data, the same for the command line and the API."""
+
+from collections.abc import Sequence
+
+from tokenweir.config.money import USD, Currency
+from tokenweir.reports.queries import MONEY, MOST_SESSIONS, Queries, Record
+from tokenweir.reports.selection import Selection
+from tokenweir_policies.costs import NANOS_PER_USD
+
+_COUNTS = ("requests", "input_tokens", "cached_tokens", "output_tokens")
+_DOUBTS = ("unpriced", "estimated", "lost_rows")
+REST = "(all others, and no session)"
+
+
+def build_report(queries: Queries, selection: Selection, by: Sequence[str]) -> Record:
+    currency = queries.config.currency
+    [totals] = queries.totals(selection)
+    if "session" in by:
+        rows = queries.sessions(selection, by)
+        rest = {
+            name: totals[name] - sum(row[name] for row in rows) for name in _summed(totals, rows)
+        }
+        rows += [rest | dict.fromkeys(by, "") | {"session": REST}] * any(rest.values())
+    else:
+        rows = queries.totals(selection, by)
+        timing = [name for name in by if name in ("day", "month")]
+        rows.sort(key=lambda r: ([r[n] for n in timing], -r["saved" if "policy" in by else "cost"]))
+    return {
+        "from": selection.first.isoformat(),
+        "to": selection.last.isoformat(),
+        "timezone": queries.config.timezone,
+        "currency": currency.code,
+        "by": list(by),
+        "totals": shown(totals, currency),
+        "rows": [{name: row[name] for name in by} | shown(row, currency) for row in rows],
+        "notes": _notes(totals, by),
+    }
+
+
+def shown(row: Record, currency: Currency) -> Record:
+    """A row of sums in the units that people read."""
+    for suffix in ("", "_local"):
+        if f"baseline{suffix}" in row:
+            row = row | {f"saved{suffix}": row[f"baseline{suffix}"] - row[f"cost{suffix}"]}
+    figures = {name: row[name] for name in _COUNTS if name in row}
+    amounts = [name for name in MONEY if name in row]
+    figures |= {f"{name}_usd": row[name] / NANOS_PER_USD for name in amounts}
+    if currency.code != USD.code:
+        for name in amounts:
+            figures[f"{name}_{currency.code.lower()}"] = round(row[f"{name}_local"]) / NANOS_PER_USD
+    if "baseline" in row:
+        figures["saved_percent"] = percent(row["saved"], row["baseline"])
+    return figures | {name: row[name] for name in _DOUBTS if name in row}
+
+
+def percent(part: float, whole: float) -> float | None:
+    return round(100 * part / whole, 1) if whole else None
+
+
+def _summed(totals: Record, rows: list[Record]) -> list[str]:
+    return [name for name in totals if not rows or name in rows[0]]
+
+
+def _notes(totals: Record, by: Sequence[str]) -> list[str]:
+    notes = {
+        "unpriced": "calls have no known price, and their cost is missing from these figures",
+        "estimated": "calls have an estimated cost or baseline",
+        "lost_rows": "calls are in the totals, but their own rows were lost to a full disk",
+    }
+    found = [f"{totals[name]:,} {text}." for name, text in notes.items() if totals[name]]
+    if "session" in by:
+        found.append(f"At most {MOST_SESSIONS:,} sessions are listed, from the rows still kept.")
+    return found

@@ -1,0 +1,98 @@
+"""Runs the real proxy against the simulated vendor, with a ledger that is thrown away."""
+
+import asyncio
+import logging
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import aiohttp
+
+from tokenweir import headers
+from tokenweir.config.model import Config
+from tokenweir.server import PROXY, create_app
+from tokenweir.services import Services
+from tokenweir.serving import listening, stop_signal
+from tokenweir.simulation import demo_traffic
+from tokenweir.simulation.demo_traffic import LARGE, SMALL
+from tokenweir.simulation.vendor import SimulatedVendor, filler, on_loopback
+from tokenweir.threads import in_own_thread
+from tokenweir_policies.conversation import Conversation
+from tokenweir_policies.costs import PromptCache
+
+NOTICE = "Demo: the vendor, its prices and all of this traffic are simulated."
+
+_SECONDS_PER_TURN = 8
+_WATCHED_SECONDS, _CHECK_SECONDS = 2 * 86_400, 3 * 3600
+
+
+class Clock:
+    """Stands in the past while the sample traffic is sent."""
+
+    past: float | None = None
+
+    def __call__(self) -> float:
+        return self.past or time.time()
+
+
+async def run_demo(port: int) -> None:
+    logging.disable(logging.ERROR)  # the dashboard shows the alerts
+    clock, stopping = Clock(), stop_signal()
+    vendor = SimulatedVendor(dict.fromkeys((LARGE, SMALL), PromptCache()), _write, clock)
+    with tempfile.TemporaryDirectory(prefix="tokenweir-demo-") as folder:
+        async with on_loopback(vendor.app()) as vendor_url:
+            config = Config.model_validate(
+                demo_traffic.SETTINGS
+                | {
+                    "upstreams": {
+                        "simulated": {"base_url": f"{vendor_url}/v1", "cheap_model": SMALL}
+                    }
+                }
+                | {"data_dir": Path(folder), "log_requests": False}
+            )
+            app = create_app(config, clock=clock, notice=NOTICE)
+            async with listening(app, config, "127.0.0.1", port) as url:
+                print(f"{NOTICE}\nSending {demo_traffic.DAYS} days of traffic…", file=sys.stderr)
+                await _send_traffic(url, app[PROXY].services, clock, stopping)
+                print(
+                    f"Open {url}/dashboard\n"
+                    f"Or call {url}/apps/support/v1 with the model {LARGE}. Ctrl-C ends the demo.",
+                    file=sys.stderr,
+                )
+                await stopping.wait()
+
+
+async def _send_traffic(
+    url: str, services: Services, clock: Clock, stopping: asyncio.Event
+) -> None:
+    now = time.time()
+    check_at = now - _WATCHED_SECONDS
+    async with aiohttp.ClientSession(url) as http:
+        for number, visit in enumerate(demo_traffic.visits(now)):
+            if stopping.is_set():
+                return
+            labels = {headers.SCENE: visit.scene, headers.SESSION: f"demo-{number}"}
+            ends = [at for at, each in enumerate(visit.messages) if each["role"] == "assistant"]
+            for turn, end in enumerate(ends):
+                clock.past = min(now, visit.time + turn * _SECONDS_PER_TURN)
+                body = {"model": LARGE, "messages": visit.messages[:end], "tools": visit.tools}
+                path = f"/apps/{visit.app}/v1/chat/completions"
+                async with http.post(path, json=body, headers=labels) as reply:
+                    await reply.read()
+                if services.jobs:
+                    await asyncio.wait(services.jobs)
+            if visit.time > check_at:
+                check_at = visit.time + _CHECK_SECONDS
+                await _check_alerts(services)
+    clock.past = None
+    await _check_alerts(services)
+
+
+async def _check_alerts(services: Services) -> None:
+    await in_own_thread(services.ledger.sync)
+    await services.watchman.check()
+
+
+def _write(prompt: Conversation) -> str:
+    return filler(min(prompt.options.max_tokens or 600, 30 + min(600, prompt.tokens // 40)))

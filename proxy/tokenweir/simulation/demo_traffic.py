@@ -1,0 +1,109 @@
+"""A month of a made-up company's traffic, with a spike that began yesterday."""
+
+import json
+import random
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+Message = dict[str, Any]
+
+DAYS = 30
+LARGE, SMALL = "demo-large", "demo-small"
+SETTINGS: dict[str, Any] = {
+    "prices": {
+        LARGE: {"input": 8, "cached_input": 0.4, "cache_write": 10, "output": 40},
+        SMALL: {"input": 0.1, "cached_input": 0.01, "cache_write": 0.125, "output": 0.5},
+    },
+    "apps": {
+        "support": {"team": "customer-care", "preset": "support", "budget": {"monthly_usd": 15}},
+        "order-agent": {"team": "operations"},
+        "contract-review": {"team": "legal", "budget": {"daily_usd": 15, "when_spent": "alert"}},
+    },
+    "teams": {"operations": {"budget": {"monthly_usd": 120}}},
+    "alerts": {"min_requests": 3, "min_usd": 0.2},
+}
+
+_WORDS = "parcel invoice delivery warranty address courier payment refund weekend warehouse".split()
+_SMALL_TALK = (
+    "Hello!",
+    "你好",
+    "thanks a lot",
+    "are you a bot?",
+    "tell me a joke",
+    "你喜欢什么颜色",
+)
+_TOOLS = [
+    {"type": "function", "function": {"name": "list_orders", "parameters": {"type": "object"}}}
+]
+
+
+class Visit(NamedTuple):
+    """One conversation. Each of its assistant messages stands for a request."""
+
+    time: float
+    app: str
+    scene: str
+    messages: list[Message]
+    tools: list[Message] | None = None
+
+
+def visits(now: float) -> list[Visit]:
+    rng, midnight = random.Random(0), now // 86_400 * 86_400
+    planned = [
+        visit
+        for days_ago in range(DAYS)
+        for visit in _day(rng, midnight - days_ago * 86_400, is_spike=days_ago <= 1)
+    ]
+    return sorted((visit for visit in planned if visit.time < now), key=lambda visit: visit.time)
+
+
+def _day(rng: random.Random, midnight: float, *, is_spike: bool) -> Iterator[Visit]:
+    is_weekend = midnight // 86_400 % 7 in (2, 3)
+
+    def times(usual: int) -> list[float]:
+        count = round(usual * rng.uniform(0.8, 1.2) * (0.6 if is_weekend and not is_spike else 1))
+        return [midnight + (at + rng.random()) * 86_400 / count for at in range(count)]
+
+    desk = _said("system", "You answer the customers of an online shop. " + _prose(rng, 80))
+    for time in times(24):
+        asked = _said("user", rng.choice(_SMALL_TALK))
+        yield Visit(time, "support", "small_talk", [desk, asked, _said("assistant", "")])
+    for time in times(4):
+        turns = [_said(role, _prose(rng, 150)) for role in ("user", "assistant") * 8]
+        yield Visit(time, "support", "order_query", [desk, *turns])
+    for time in times(5):
+        yield Visit(time, "order-agent", "reconcile", _agent_run(rng), _TOOLS)
+    for time in times(10):
+        # The spike: this app began to attach every annex to its contracts.
+        contract = _said("user", _prose(rng, 60) * rng.randint(200, 260) * (4 if is_spike else 1))
+        yield Visit(time, "contract-review", "summarise", [contract, _said("assistant", "")])
+
+
+def _agent_run(rng: random.Random) -> list[Message]:
+    messages = [_said("system", "You reconcile orders. " * 300), _said("user", _prose(rng, 40))]
+    for page in range(6):
+        function = {"name": "list_orders", "arguments": json.dumps({"page": page})}
+        orders = [
+            {
+                "order_id": f"A{rng.randrange(10**6)}",
+                "status": "shipped",
+                "total": rng.randrange(900),
+            }
+            for _ in range(120)
+        ]
+        messages += [
+            {
+                "role": "assistant",
+                "tool_calls": [{"id": "c", "type": "function", "function": function}],
+            },
+            {"role": "tool", "tool_call_id": "c", "content": json.dumps(orders, indent=2)},
+        ]
+    return [*messages, _said("assistant", "")]
+
+
+def _said(role: str, text: str) -> Message:
+    return {"role": role, "content": text}
+
+
+def _prose(rng: random.Random, words: int) -> str:
+    return " ".join(rng.choices(_WORDS, k=words)) + ". "

@@ -1,12 +1,16 @@
 import asyncio
+import time
 
 import aiohttp
 import pytest
 from hypothesis import settings
 from openai import AsyncOpenAI
 
+from tests.support.books import Books
 from tests.support.messages import user
+from tests.support.postgres import Postgres
 from tests.support.processes import until
+from tests.support.replicas import Replica
 from tests.support.vendor import Vendor
 from tokenweir.config.model import Config
 from tokenweir.server import PROXY, create_app
@@ -51,13 +55,19 @@ async def vendor(aiohttp_server):
     return await Vendor().start(aiohttp_server)
 
 
+def settings_for(vendor, upstream=None, **settings):
+    upstream = {"base_url": vendor.url, "prompt_cache": "none", **(upstream or {})}
+    return {"upstreams": {"vendor": upstream}, "prices": PRICES, "log_requests": False, **settings}
+
+
 @pytest.fixture
 def start_proxy(aiohttp_client, vendor, tmp_path):
-    async def start(upstream=None, listens_on_loopback=True, **settings):
-        upstream = {"base_url": vendor.url, "prompt_cache": "none", **(upstream or {})}
-        defaults = {"upstreams": {"vendor": upstream}, "prices": PRICES, "log_requests": False}
-        config, entries = Config(**{"data_dir": tmp_path / "data", **defaults, **settings}), []
-        app = create_app(config, listens_on_loopback=listens_on_loopback, sinks=(entries.append,))
+    async def start(upstream=None, listens_on_loopback=True, clock=time.time, **settings):
+        settings = settings_for(vendor, upstream, **{"data_dir": tmp_path / "data", **settings})
+        config, entries = Config(**settings), []
+        app = create_app(
+            config, listens_on_loopback=listens_on_loopback, sinks=(entries.append,), clock=clock
+        )
         client = await aiohttp_client(app, connector=aiohttp.TCPConnector(limit=0))
         return RunningProxy(client, entries)
 
@@ -67,3 +77,38 @@ def start_proxy(aiohttp_client, vendor, tmp_path):
 @pytest.fixture
 async def proxy(start_proxy):
     return await start_proxy()
+
+
+@pytest.fixture
+async def start_replica(vendor, tmp_path):
+    started = []
+
+    async def start(upstream=None, options=(), **settings):
+        folder = tmp_path / f"replica-{len(started)}"
+        started.append(Replica(folder, http, settings_for(vendor, upstream, **settings), options))
+        return await started[-1].start()
+
+    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as http:
+        yield start
+    await asyncio.gather(*(replica.stop() for replica in started))
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    server = Postgres()
+    yield server
+    server.remove()
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def ledger_settings(request):
+    if request.param == "sqlite":
+        return {}
+    return {"ledger_url": request.getfixturevalue("postgres").new_database()}
+
+
+@pytest.fixture
+def books(ledger_settings, tmp_path):
+    books = Books(data_dir=tmp_path / "data", **ledger_settings)
+    yield books
+    books.database.close()

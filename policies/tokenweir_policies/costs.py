@@ -59,6 +59,8 @@ class Tariff:
     context_tokens: int | None = None
     has_unknown_discount: bool = False
     """No cached price was given. Decisions then assume a typical one, which is the safer guess."""
+    is_estimate: bool = False
+    """The price of this service tier is not known, so it is the usual share of the standard one."""
     reasons: bool = False
     """The model thinks unless told not to, and its thinking counts against a cap."""
     takes_effort: bool = False

@@ -1,6 +1,7 @@
 """Finds a model's price: in the config, else in the table that genai-prices bundles."""
 
 import contextlib
+import dataclasses
 import json
 from collections.abc import Iterable
 from datetime import UTC, datetime
@@ -14,6 +15,9 @@ from tokenweir.config.model import Config
 from tokenweir_policies.costs import Price, PromptCache, Tariff
 
 _PRICE_KEYS = ("input_mtok", "cache_read_mtok", "cache_write_mtok", "output_mtok")
+# For a service tier that has no price of its own, the usual share of the standard one.
+_USUAL_SHARES: dict[str | None, float] = {"flex": 0.5, "priority": 2, "fast": 2}
+_SELL_TIERS = ("openai", "azure", None)
 
 
 def best_match(model: str, patterns: Iterable[str]) -> str | None:
@@ -30,18 +34,23 @@ def find_tariff(
     now: float,
     service_tier: str | None,
 ) -> Tariff | None:
-    listed = _listed_model(base_url, model)
+    provider, listed = _listed_model(base_url, model)
+    moment = datetime.fromtimestamp(now, UTC)
     context = listed.context_window if listed else None
+    usual_share = _USUAL_SHARES.get(service_tier) if provider in _SELL_TIERS else None
     if (name := best_match(model, config.prices)) is not None:
         given = config.prices[name]
         own = given.price(config.currency)
-        return Tariff(own, cache, True, (), context, given.cached_input is None)
+        return _at_share(
+            Tariff(own, cache, True, (), context, given.cached_input is None), usual_share
+        )
     if listed is None:
         return None
-    tier = {"service_tier": service_tier} if service_tier else None
-    prices = listed.get_prices(datetime.fromtimestamp(now, UTC), tier)
+    prices = listed.get_prices(moment, {"service_tier": service_tier} if service_tier else None)
     if getattr(prices, "input_mtok", None) is None:
         return None
+    if prices != listed.get_prices(moment):
+        usual_share = None
     thresholds = {
         tier.start
         for key in _PRICE_KEYS
@@ -49,7 +58,9 @@ def find_tariff(
         for tier in price.tiers
     }
     long_prompts = tuple((start, _price_above(prices, start)) for start in sorted(thresholds))
-    return Tariff(_price_above(prices, 0), cache, True, long_prompts, context)
+    return _at_share(
+        Tariff(_price_above(prices, 0), cache, True, long_prompts, context), usual_share
+    )
 
 
 def lines_to_paste(models: Iterable[str]) -> str:
@@ -58,7 +69,17 @@ def lines_to_paste(models: Iterable[str]) -> str:
     return "\n".join(["prices: # USD per million tokens", *lines])
 
 
-def _listed_model(base_url: str, model: str) -> ModelInfo | None:
+def _at_share(tariff: Tariff, share: float | None) -> Tariff:
+    if share is None:
+        return tariff
+    prices = ((0, tariff.price), *tariff.long_prompt_prices)
+    (_, price), *longer = [(start, Price(*(share * p for p in each))) for start, each in prices]
+    return dataclasses.replace(
+        tariff, price=price, long_prompt_prices=tuple(longer), is_estimate=True
+    )
+
+
+def _listed_model(base_url: str, model: str) -> tuple[str | None, ModelInfo | None]:
     """At the vendor that the URL names; behind any other URL, at the model's maker."""
     table = get_snapshot()
     url: str | None = base_url
@@ -67,8 +88,9 @@ def _listed_model(base_url: str, model: str) -> ModelInfo | None:
     except LookupError:
         url = None
     with contextlib.suppress(LookupError):
-        return table.find_provider_model(model, None, None, url)[1]
-    return None
+        provider, listed = table.find_provider_model(model, None, None, url)
+        return provider.id, listed
+    return None, None
 
 
 def _price_above(prices: ModelPrice, tokens: int) -> Price:

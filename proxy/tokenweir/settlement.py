@@ -17,10 +17,10 @@ def charge(
     entry.served_model = label(model) or ""
     entry.tools = tuple(filter(None, map(label, metering.tools)))
     entry.usage = usage = metering.usage or guess or Usage()
-    entry.is_estimated = metering.usage is None and guess is not None
     if metering.is_cut:
         entry.flags += ("cut_off",)
     tariff = upstream.tariff(model, entry.time, metering.service_tier)
+    entry.is_estimated = tariff.is_estimate or (metering.usage is None and guess is not None)
     entry.cost = entry.baseline = tariff.bill(usage) if tariff.is_known and usage.input else None
     if usage.reasoning and not tariff.reasons:
         upstream.learn(model, reasons=True)

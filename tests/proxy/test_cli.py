@@ -45,3 +45,19 @@ def test_serve_needs_no_file_and_stops_on_a_signal(tmp_path):
     assert (process.returncode, json.loads(log)["status"]) == (0, 502)
     assert f"{url}/v1" in banner
     assert (second.returncode, "cannot listen" in second.stderr) == (1, True)
+
+
+async def test_report_and_check_read_the_ledger_of_a_running_proxy(start_replica):
+    replica = await start_replica()
+    await replica.chat()
+    await replica.chat(model="home-made")
+    await replica.get("/api/report")
+
+    def run(*arguments):
+        return CliRunner().invoke(app, [*arguments, "--config", str(replica.config_file)])
+
+    assert json.loads(run("report", "--format", "json").stdout)["totals"]["cost_usd"] == 0.0025
+    assert re.search(r"strong +1 +1,000 +50 +0.0025", run("report", "--by", "model").stdout)
+    assert run("report", "--format", "csv").stdout_bytes.count(b"\r\n") == 2
+    assert "2027-01, or `last`" in run("report", "--month", "May").stderr
+    assert '"home-made": {input: PRICE' in run("check").stdout

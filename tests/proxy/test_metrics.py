@@ -1,17 +1,19 @@
 from tokenweir.accounting import Entry
-from tokenweir.metrics import MAX_MODEL_LABELS, Metrics
+from tokenweir.metrics import MAX_MODEL_LABELS, MAX_TOOL_LABELS, Metrics
 
 
 async def test_a_request_shows_in_the_metrics(proxy):
     await proxy.chat()
     page = await proxy.metrics()
-    assert 'tokenweir_cost_usd_total{app="default",model="strong"} 0.0025' in page
+    assert 'tokenweir_cost_usd_total{app="default",model="strong",team=""} 0.0025' in page
     assert 'tokenweir_tokens_total{app="default",model="strong",type="output"} 50.0' in page
 
 
 def test_callers_cannot_grow_the_labels():
     metrics = Metrics()
     for number in range(1000):
-        metrics(Entry(model=f"model-{number}", status=200, scene=f"scene-{number}"))
+        name = f"name-{number}"
+        metrics(Entry(time=0, request_id="", model=name, status=200, scene=name, tools=(name,)))
     (requests,) = (m for m in metrics.registry.collect() if m.name == "tokenweir_requests")
     assert len({sample.labels["model"] for sample in requests.samples}) == MAX_MODEL_LABELS + 1
+    assert metrics.page().count(b"tokenweir_tool_calls_total{") == MAX_TOOL_LABELS + 1

@@ -4,7 +4,8 @@ import pytest
 from genai_prices import Usage as TheirUsage
 from genai_prices import calc_price
 
-from tokenweir.config.model import PriceSettings, UpstreamSettings
+from tokenweir.config.model import Config
+from tokenweir.config.money import PriceSettings
 from tokenweir.upstreams import Upstream
 from tokenweir_policies.costs import NANOS_PER_USD, Usage
 
@@ -12,7 +13,9 @@ NOON = datetime(2027, 1, 4, 12, tzinfo=UTC)
 
 
 def upstream(url="https://api.openai.com/v1", prices=None, **settings):
-    return Upstream("u", UpstreamSettings(base_url=url, **settings), prices or {})
+    return Upstream(
+        "u", Config(upstreams={"u": {"base_url": url, **settings}}, prices=prices or {})
+    )
 
 
 @pytest.mark.parametrize("tier", [None, "priority"])

@@ -2,10 +2,23 @@
 
 import asyncio
 import contextlib
+import os
+import shutil
 import socket
 import subprocess
 import time
 import urllib.request
+
+import pytest
+
+
+def program(name, package, *folders):
+    """The path of a program that a test needs."""
+    path = os.pathsep.join([os.environ["PATH"], *map(str, folders)])
+    if found := shutil.which(name, path=path):
+        return found
+    reason = f"needs {name}; on Debian, install the package {package}"
+    return pytest.fail(reason) if os.environ.get("CI") else pytest.skip(reason)
 
 
 def free_port():

@@ -79,6 +79,7 @@ export function month({ month, budgets, currency }) {
 
 export function change({ change, currency }) {
   const [money, signed] = [moneyIn(currency), moneyIn(currency, "exceptZero")];
+  const part = (row, name) => signed(Math.abs(row[name]) < Math.abs(row.change) / 50 ? null : row[name]);
   const before = change.is_partial ? "in the same hours yesterday" : "the day before";
   const trend = change.percent === null ? "" : `, ${change.percent < 0 ? "down" : "up"} ${percent(Math.abs(change.percent))}`;
   show("change-title", `Why ${dayName(change.day)} changed`);
@@ -88,9 +89,9 @@ export function change({ change, currency }) {
       ["App / scene", "prose", sourceOf],
       ["Model", "", (row) => row.model],
       ["Mostly", "", (row) => (row.change > 0 ? CAUSES : FALLS)[row.cause]],
-      ["Volume", "number quiet", (row) => signed(row.volume)],
-      ["Size", "number quiet", (row) => signed(row.size)],
-      ["Price", "number quiet", (row) => signed(row.price)],
+      ["Volume", "number quiet", (row) => part(row, "volume")],
+      ["Size", "number quiet", (row) => part(row, "size")],
+      ["Price", "number quiet", (row) => part(row, "price")],
       ["Change", "number", (row) => element("strong", row.change > 0 ? "critical" : "good", signed(row.change))],
     ], change.drivers, "Nothing changed."));
 }

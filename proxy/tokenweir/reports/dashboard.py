@@ -15,6 +15,7 @@ from tokenweir_policies.sizes import percentile, suggested_cap
 
 _MOST_ROWS, _COSTLIEST, _MOST_DRIVERS = 50, 10, 5
 _DAYS_TO_FORECAST_BY = 7
+_SMALLEST_DRIVER = 0.001
 
 
 def overview(queries: Queries, selection: Selection, now: float, compared: date | None) -> Record:
@@ -146,5 +147,6 @@ def _change(queries: Queries, selection: Selection, day: date, now: float) -> Re
                 for name in ("change", "volume", "size", "price")
             }
             for d in drivers(before, after, "cost")[:_MOST_DRIVERS]
+            if abs(d.change) >= _SMALLEST_DRIVER * max(old, new)
         ],
     }

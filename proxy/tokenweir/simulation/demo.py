@@ -23,7 +23,6 @@ from tokenweir_policies.costs import PromptCache
 
 NOTICE = "Demo: the vendor, its prices and all of this traffic are simulated."
 
-_SECONDS_PER_TURN = 8
 _WATCHED_SECONDS, _CHECK_SECONDS = 2 * 86_400, 3 * 3600
 
 
@@ -74,8 +73,8 @@ async def _send_traffic(
                 return
             labels = {headers.SCENE: visit.scene, headers.SESSION: f"demo-{number}"}
             ends = [at for at, each in enumerate(visit.messages) if each["role"] == "assistant"]
-            for turn, end in enumerate(ends):
-                clock.past = min(now, visit.time + turn * _SECONDS_PER_TURN)
+            for turn, end in enumerate(end for end in ends if end > visit.earlier):
+                clock.past = min(now, visit.time + turn * visit.pause_seconds)
                 body = {"model": LARGE, "messages": visit.messages[:end], "tools": visit.tools}
                 path = f"/apps/{visit.app}/v1/chat/completions"
                 async with http.post(path, json=body, headers=labels) as reply:

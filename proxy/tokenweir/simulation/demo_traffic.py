@@ -17,10 +17,11 @@ SETTINGS: dict[str, Any] = {
     "apps": {
         "support": {"team": "customer-care", "preset": "support", "budget": {"monthly_usd": 15}},
         "order-agent": {"team": "operations"},
+        "research-chat": {"team": "product"},
         "contract-review": {"team": "legal", "budget": {"daily_usd": 15, "when_spent": "alert"}},
     },
     "teams": {"operations": {"budget": {"monthly_usd": 120}}},
-    "alerts": {"min_requests": 3, "min_usd": 0.2},
+    "alerts": {"min_requests": 3, "min_usd": 2, "min_tokens": 400_000},
 }
 
 _WORDS = "parcel invoice delivery warranty address courier payment refund weekend warehouse".split()
@@ -45,6 +46,9 @@ class Visit(NamedTuple):
     scene: str
     messages: list[Message]
     tools: list[Message] | None = None
+    earlier: int = 0
+    """Messages from before the visit, which stand for no request."""
+    pause_seconds: float = 8
 
 
 def visits(now: float) -> list[Visit]:
@@ -68,15 +72,20 @@ def _day(rng: random.Random, midnight: float, *, is_spike: bool) -> Iterator[Vis
     for time in times(24):
         asked = _said("user", rng.choice(_SMALL_TALK))
         yield Visit(time, "support", "small_talk", [desk, asked, _said("assistant", "")])
-    for time in times(4):
-        turns = [_said(role, _prose(rng, 150)) for role in ("user", "assistant") * 8]
-        yield Visit(time, "support", "order_query", [desk, *turns])
+    for time in times(10):
+        yield Visit(time, "support", "order_query", [desk, *_chat(rng, 14, 150)], earlier=27)
+    for time in times(1):
+        yield Visit(time, "research-chat", "", _chat(rng, 36, 600), earlier=20, pause_seconds=60)
     for time in times(5):
         yield Visit(time, "order-agent", "reconcile", _agent_run(rng), _TOOLS)
     for time in times(10):
         # The spike: this app began to attach every annex to its contracts.
         contract = _said("user", _prose(rng, 60) * rng.randint(200, 260) * (4 if is_spike else 1))
         yield Visit(time, "contract-review", "summarise", [contract, _said("assistant", "")])
+
+
+def _chat(rng: random.Random, turns: int, words: int) -> list[Message]:
+    return [_said(role, _prose(rng, words)) for role in ("user", "assistant") * turns]
 
 
 def _agent_run(rng: random.Random) -> list[Message]:

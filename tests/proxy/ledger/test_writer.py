@@ -1,0 +1,67 @@
+import asyncio
+import signal
+
+from tests.support.books import entry
+from tests.support.processes import until
+from tokenweir.headers import REQUEST_ID
+from tokenweir.ledger.writer import SPOOL_SECONDS
+
+
+async def send(replica, count):
+    responses = await asyncio.gather(*(replica.chat() for _ in range(count)))
+    assert {response.status for response in responses} == {200}
+    return [response.headers[REQUEST_ID] for response in responses]
+
+
+async def test_sigterm_loses_no_row(start_replica, ledger_settings):
+    replica = await start_replica(**ledger_settings)
+    sent = await send(replica, 300)
+    await replica.stop()
+    rows, totals = replica.ledger()
+    assert (sorted(rows), totals["cost"]) == (sorted(sent), 300 * 2_500_000)
+
+
+async def test_a_kill_under_load_keeps_what_was_spooled_and_corrupts_nothing(
+    start_replica, ledger_settings
+):
+    replica = await start_replica(**ledger_settings)
+    sent = await send(replica, 200)
+    await asyncio.sleep(10 * SPOOL_SECONDS)
+    load = asyncio.gather(*(replica.chat() for _ in range(300)), return_exceptions=True)
+    await asyncio.sleep(SPOOL_SECONDS)
+    replica.process.send_signal(signal.SIGKILL)
+    await asyncio.gather(load, replica.process.wait())
+    sent += await send(await replica.start(), 10)
+    await replica.stop()
+    rows, totals = replica.ledger()
+    assert set(sent) <= set(rows)
+    assert len(rows) == len(set(rows)) == totals["requests"]
+
+
+async def test_an_outage_loses_and_doubles_no_row_even_across_a_restart(start_replica, postgres):
+    replica = await start_replica(ledger_url=postgres.new_database())
+    sent = await send(replica, 100)
+    postgres.stop()
+    sent += await send(replica, 100)
+    await until(lambda: "Rows wait in data_dir" in replica.log)
+    await replica.stop()
+    sent += await send(await replica.start(), 100)
+    await asyncio.to_thread(postgres.start)
+    await replica.stop()
+    rows, totals = replica.ledger()
+    assert (sorted(rows), totals["requests"]) == (sorted(sent), 300)
+
+
+async def test_a_long_outage_holds_no_rows_in_memory(start_proxy, postgres):
+    proxy = await start_proxy(ledger_url=postgres.new_database())
+    ledger, troubles = proxy.services.ledger, proxy.services.health.troubles
+    postgres.stop()
+    for _ in range(30_000):
+        ledger(entry(proxy.services.clock()))
+    await until(lambda: "ledger" in troubles and not ledger._entries and not ledger._pending.rows)
+    assert (await proxy.chat()).status == 200
+    assert (await proxy.client.get("/api/report")).status == 503
+    await asyncio.to_thread(postgres.start)
+    await until(lambda: "ledger" not in troubles)
+    report = await (await proxy.client.get("/api/report")).json()
+    assert (report["totals"]["requests"], report["totals"]["lost_rows"]) == (30_001, 0)

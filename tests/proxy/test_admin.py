@@ -1,0 +1,87 @@
+"""The dashboard, in real Chromium."""
+
+import asyncio
+import re
+import sys
+from urllib.parse import quote
+
+import pytest
+from playwright.async_api import async_playwright, expect
+
+from tests.support.processes import free_port, program
+
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+
+
+@pytest.fixture
+async def page():
+    path = program("chromium", "chromium")
+    async with async_playwright() as playwright:
+        browser = await playwright.chromium.launch(executable_path=path, args=QUIET)
+        page, errors, hosts = await browser.new_page(), [], set()
+        page.on("pageerror", lambda error: errors.append(error))
+        page.on("request", lambda request: hosts.add(request.url.split("/")[2].split(":")[0]))
+        yield page
+        await browser.close()
+    assert (errors, hosts) == ([], {"127.0.0.1"})
+
+
+async def test_the_demo_tells_its_story_and_leaves_nothing_behind(page, tmp_path):
+    port = free_port()
+    demo = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-m", "tokenweir", "demo", "--port", str(port)),
+        cwd=tmp_path,
+        stderr=asyncio.subprocess.PIPE,
+    )
+    try:
+        await demo.stderr.readuntil(b"/dashboard")
+        await page.goto(f"http://127.0.0.1:{port}/dashboard")
+        await expect(page.locator("#notice")).to_contain_text("simulated")
+        await expect(page.locator("#alerts")).to_contain_text("by larger requests")
+        await expect(page.locator("#change tbody tr").first).to_contain_text("contract-review")
+        await expect(page.locator("#policies")).to_contain_text("history")
+        await page.get_by_role("button", name="customer-care").click()
+        await expect(page.locator("#breakdown tbody tr")).to_have_text([re.compile("^support")])
+        async with page.expect_download() as download:
+            await page.click("#download")
+        rows = (await (await download.value).path()).read_text("utf-8-sig").splitlines()
+        assert len(rows) > 30 and all("customer-care" in row for row in rows[1:])
+        await page.locator("#costliest button").first.click()
+        await expect(page.locator("#request")).to_contain_text("the history passed its ceiling")
+    finally:
+        demo.terminate()
+        assert await demo.wait() == 0
+    assert list(tmp_path.iterdir()) == []
+
+
+async def test_names_stay_text_and_an_unpriced_model_is_named(page, proxy):
+    markup = "<img src=x onerror=alert(1)>客服"
+    await proxy.chat(headers={"x-tokenweir-scene": quote(markup)}, user=markup)
+    await proxy.chat(model=markup)
+    await page.goto(str(proxy.client.make_url("/dashboard?by=scene")))
+    await expect(page.locator("#breakdown")).to_contain_text(markup)
+    await expect(page.locator("#warnings")).to_contain_text(f'"{markup}": {{input: PRICE')
+    await page.locator("#costliest button").first.click()
+    await expect(page.locator("#request")).to_contain_text(f"End user: {markup}")
+    assert await page.locator("img").count() == 0
+
+
+async def test_a_page_of_another_origin_cannot_read_it(page, proxy, vendor):
+    await page.goto(vendor.url)
+    read = "url => fetch(url).then(reply => reply.text(), () => 'refused')"
+    assert await page.evaluate(read, str(proxy.client.make_url("/api/report"))) == "refused"
+
+
+@pytest.mark.parametrize(
+    ("path", "status"),
+    [
+        ("/api/report?by=colour", 400),
+        ("/api/report?format=xml", 400),
+        ("/api/overview?day=soon", 400),
+        ("/api/requests/nonsense", 404),
+        ("/dashboard/..%2Fcli.py", 404),
+    ],
+)
+async def test_a_bad_query_is_refused(proxy, path, status):
+    response = await proxy.client.get(path)
+    assert (response.status, "message" in (await response.json())["error"]) == (status, True)

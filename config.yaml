@@ -16,6 +16,14 @@ upstreams:
 # prices:
 #   my-model: {input: 2, cached_input: 0.1, cache_write: 2.5, output: 10}
 
+# Where a day starts, and the currency that finance reads.
+# timezone: Asia/Shanghai
+# currency: {code: CNY, per_usd: 7.1}
+
+# Alerts always reach the log and the dashboard. For more, see docs/alerts.md.
+# alerts:
+#   notify: ["${SLACK_URL}"]
+
 # For every app. Each policy takes mode: enforce, shadow or off.
 # policies:
 #   routing: off

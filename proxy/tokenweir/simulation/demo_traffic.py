@@ -75,7 +75,8 @@ def _day(rng: random.Random, midnight: float, *, is_spike: bool) -> Iterator[Vis
     for time in times(10):
         yield Visit(time, "support", "order_query", [desk, *_chat(rng, 14, 150)], earlier=27)
     for time in times(1):
-        yield Visit(time, "research-chat", "", _chat(rng, 36, 600), earlier=20, pause_seconds=60)
+        # Its user pauses for longer than the vendor keeps a prompt.
+        yield Visit(time, "research-chat", "", _chat(rng, 20, 400), earlier=24, pause_seconds=2000)
     for time in times(5):
         yield Visit(time, "order-agent", "reconcile", _agent_run(rng), _TOOLS)
     for time in times(10):

@@ -1,5 +1,5 @@
 # Only `upstreams` is needed. Every setting is in docs/settings.md.
-# `tokenweir check` tests this file and shows what it will do.
+# `tokenweir check` tests this file and shows what it will do. A running proxy reloads it.
 
 mode: enforce # shadow: change nothing, and report what would be saved
 
@@ -11,6 +11,10 @@ upstreams:
   #   base_url: https://api.deepseek.com
   #   models: ["deepseek-*"]
   #   cheap_model: deepseek-flash
+
+# For several workers or replicas:
+# redis_url: redis://127.0.0.1:6379
+# ledger_url: postgresql://tokenweir:${POSTGRES_PASSWORD}@127.0.0.1/tokenweir
 
 # For models that the bundled price table lacks. USD per million tokens.
 # prices:
@@ -36,6 +40,9 @@ apps:
   support:
     team: customer-care
     preset: support # canned small talk, short answers, a tight history, and the guards
+    # keys: ["${SUPPORT_KEY}"] # or the hash that `tokenweir keys new` prints
+    # budget: {daily_usd: 50, monthly_usd: 1000}
+    # limits: {requests_per_minute: 600}
     # policies:
     #   intents:
     #     answers:

@@ -10,6 +10,7 @@ from tests.support.books import Books
 from tests.support.messages import user
 from tests.support.postgres import Postgres
 from tests.support.processes import until
+from tests.support.redis import RedisServer
 from tests.support.replicas import Replica
 from tests.support.vendor import Vendor
 from tokenweir.config.model import Config
@@ -98,6 +99,13 @@ def postgres():
     server = Postgres()
     yield server
     server.remove()
+
+
+@pytest.fixture
+def redis(tmp_path):
+    server = RedisServer(tmp_path)
+    yield server
+    server.kill()
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

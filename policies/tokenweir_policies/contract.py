@@ -50,14 +50,25 @@ class UserSpan(Settings):
     """The text just after them. Without it they run to the end of the message."""
 
 
-Count = tuple[bytes, int, float]
-"""A counter's key, what to add to it, and the seconds that it lives once made."""
+class Count(NamedTuple):
+    """A change to a counter, which never falls below 0."""
+
+    key: bytes
+    amount: int
+    seconds: float
+    """How long the counter lives once made."""
+    at_least: int = 0
+    """It is first raised to this, in case the store has forgotten."""
 
 
 class Store(Protocol):
-    """Shared state."""
+    """Shared state. While it cannot be reached, it answers from what this process knows."""
 
-    async def get_many(self, keys: Sequence[bytes]) -> list[bytes | None]: ...
+    async def get_many(self, keys: Sequence[bytes]) -> list[bytes | None]:
+        """An entry that was put without `seconds` is taken never to change."""
+
+    async def get_latest(self, key: bytes) -> bytes | None:
+        """For one that does."""
 
     def put(self, key: bytes, value: bytes, seconds: float | None = None) -> None:
         """Returns at once, and writes land in order.
@@ -71,7 +82,10 @@ class Store(Protocol):
         """True for exactly one caller, until `seconds` have passed or the key is deleted."""
 
     async def count(self, counts: Sequence[Count]) -> list[int]:
-        """Adds to counters, and returns their new values."""
+        """Changes counters in one step, and returns their new values."""
+
+    def add(self, counts: Sequence[Count]) -> None:
+        """The same, without waiting."""
 
 
 class Helper(Protocol):

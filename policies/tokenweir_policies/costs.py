@@ -66,6 +66,10 @@ class Tariff:
     takes_effort: bool = False
     """It is known to accept a reasoning effort and a verbosity."""
 
+    @property
+    def if_known(self) -> "Tariff | None":
+        return self if self.is_known else None
+
     def price_at(self, prompt_tokens: float) -> Price:
         price = self.price
         for threshold, higher in self.long_prompt_prices:

@@ -89,9 +89,8 @@ async def _ends_seen_before(turn: Turn) -> set[int]:
     keys = [store_key(turn.scope, b"seen", turn.context, prefix_digests(prompt, e)) for e in ends]
     seen = await turn.store.get_many(keys)
     for key in keys:
-        turn.store.put(key, b"%d" % turn.now)
-    oldest = turn.now - turn.tariff.cache.lifetime_seconds
-    return {end for end, time in zip(ends, seen, strict=True) if time and int(time) > oldest}
+        turn.store.put(key, b"1", turn.tariff.cache.lifetime_seconds)
+    return {end for end, is_seen in zip(ends, seen, strict=True) if is_seen}
 
 
 def _mark(prompt: Conversation, messages: list[Message], end: int) -> bool:

@@ -5,19 +5,21 @@ import hashlib
 import hmac
 import ipaddress
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 
 from aiohttp import web
 from multidict import CIMultiDict
 
 from tokenweir import headers
-from tokenweir.config.model import DEFAULT_APP, Config
+from tokenweir.config.model import DEFAULT_APP, AppSettings, Config
+from tokenweir.config.money import Budget
 from tokenweir.errors import ApiError
-from tokenweir.upstreams import Upstream
 from tokenweir_policies.chain import Chain
 
 _PORT = re.compile(r":\d+$")
-_HASHED = "sha256:"
+HASHED = "sha256:"
+_HARMLESS = ("content-type", "accept", "user-agent", "traceparent")
 # These separate one key's projects, which must not share stored text either.
 _SCOPING = (*headers.CREDENTIALS, "openai-organization", "openai-project")
 
@@ -25,25 +27,33 @@ _SCOPING = (*headers.CREDENTIALS, "openai-organization", "openai-project")
 @dataclass(frozen=True, slots=True)
 class App:
     name: str
-    team: str | None
-    has_keys: bool
+    settings: AppSettings
+    budgets: list[Budget]
     alert_tokens: int
     chain: Chain
     scenes: dict[str, Chain]
+
+    def check_model(self, model: str) -> None:
+        allowed = self.settings.models
+        if allowed is not None and not any(fnmatchcase(model, each) for each in allowed):
+            message = f"The app `{self.name}` may use only these models: {', '.join(allowed)}."
+            raise ApiError(403, "model_not_allowed", message, "model")
+
+    def may_use(self, path: str) -> bool:
+        return any(fnmatchcase(path, each.strip("/")) for each in self.settings.paths)
 
 
 @dataclass(slots=True)
 class Caller:
     app: App
-    has_app_key: bool
     scope: bytes
     """A hash of the app and the credential."""
     headers: CIMultiDict[str]
 
-    def headers_for(self, upstream: Upstream) -> CIMultiDict[str]:
-        if key := upstream.settings.api_key:
-            return CIMultiDict(self.headers, Authorization=f"Bearer {key.get_secret_value()}")
-        return self.headers
+    def for_another_vendor(self) -> "Caller":
+        """Any header might hold a secret that was meant for the first."""
+        kept = {name: self.headers[name] for name in _HARMLESS if name in self.headers}
+        return replace(self, headers=CIMultiDict(kept))
 
 
 class Access:
@@ -56,7 +66,7 @@ class Access:
             for key in app.keys
         }
         self._holds_vendor_key = any(upstream.api_key for upstream in config.upstreams.values())
-        self._admin_token = config.admin_token
+        self._admin_token, self._trusted = config.admin_token, config.trusted_proxies
 
     def admit(self, request: web.BaseRequest, app_name: str | None) -> Caller:
         """`app_name` is the one in the request's path, if any."""
@@ -72,10 +82,15 @@ class Access:
             app = owner
             for name in _SCOPING:
                 forwarded.popall(name, None)
-        elif app.has_keys or self._holds_vendor_key:
+        elif app.settings.keys or self._holds_vendor_key:
             raise ApiError(401, "invalid_api_key", "Send an app key of this proxy as the API key.")
+        if (allowed := app.settings.addresses) is not None:
+            client = self._client_address(request)
+            if client is None or not any(client in network for network in allowed):
+                message = f"The app `{app.name}` may not be used from this address."
+                raise ApiError(403, "address_not_allowed", message)
         identity = "\n".join([app.name, request.query_string, *given])
-        return Caller(app, owner is not None, _sha256(identity), forwarded)
+        return Caller(app, _sha256(identity), forwarded)
 
     def admit_admin(self, request: web.BaseRequest, listens_on_loopback: bool) -> None:
         if self._admin_token is None:
@@ -100,6 +115,21 @@ class Access:
             refusal.headers["WWW-Authenticate"] = 'Basic realm="tokenweir"'
             raise refusal
 
+    def _client_address(
+        self, request: web.BaseRequest
+    ) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+        """The nearest hop that is not one of our own proxies. A client can forge those beyond."""
+        hops = ",".join([*request.headers.getall("x-forwarded-for", ()), request.remote or ""])
+        for hop in reversed(hops.split(",")):
+            try:
+                address = ipaddress.ip_address(hop.strip())
+            except ValueError:
+                return None
+            address = getattr(address, "ipv4_mapped", None) or address
+            if not any(address in network for network in self._trusted):
+                break
+        return address
+
     def _owner(self, credentials: list[str]) -> App | None:
         for credential in filter(None, credentials):
             if app := self._by_key.get(_sha256(_bare(credential)).hex()):
@@ -108,8 +138,8 @@ class Access:
 
 
 def key_hash(configured: str) -> str:
-    if configured.startswith(_HASHED):
-        return configured.removeprefix(_HASHED).lower()
+    if configured.startswith(HASHED):
+        return configured.removeprefix(HASHED).lower()
     return _sha256(configured).hex()
 
 
@@ -139,13 +169,13 @@ def _sha256(text: str) -> bytes:
 
 
 def _build_app(config: Config, name: str) -> App:
-    settings = config.apps.get(name)
-    scenes = settings.scenes if settings else {}
+    settings = config.apps.get(name) or AppSettings()
+    owners = ("app", name), ("team", settings.team)
     return App(
         name,
-        settings.team if settings else None,
-        has_keys=bool(settings and settings.keys),
+        settings,
+        [budget for budget in config.budgets() if budget[:2] in owners],
         alert_tokens=config.alert_tokens_for(name),
         chain=config.chain_for(name),
-        scenes={scene: config.chain_for(name, scene) for scene in scenes},
+        scenes={scene: config.chain_for(name, scene) for scene in settings.scenes},
     )

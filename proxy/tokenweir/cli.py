@@ -1,5 +1,8 @@
 """The `tokenweir` command. Heavy imports wait until a command needs them."""
 
+import functools
+import json
+import secrets
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal, NoReturn
@@ -16,6 +19,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
+keys = typer.Typer(help="App keys.", no_args_is_help=True)
+app.add_typer(keys, name="keys")
+
 ConfigFile = Annotated[
     Path | None,
     typer.Option("--config", help="Settings. By default ./config.yaml, else the built-in ones."),
@@ -28,17 +34,69 @@ def serve(
     config_file: ConfigFile = None,
     host: Annotated[str, typer.Option(help="Address to listen on.")] = "127.0.0.1",
     port: Port = 8080,
+    workers: Annotated[int, typer.Option(min=1, help="Processes. More than one need Redis.")] = 1,
     upstream: Annotated[str | None, typer.Option(help="Send everything to this base URL.")] = None,
     cheap_model: Annotated[str | None, typer.Option(help="Model that writes summaries.")] = None,
 ) -> None:
     """Run the proxy."""
     config = _load(config_file, upstream, cheap_model)
-    from tokenweir.serving import StartError, run
+    if workers > 1 and config.redis_url is None:
+        _fail("--workers needs Redis, or each would count budgets alone; set redis_url")
+    from tokenweir.config.loader import load_config
+    from tokenweir.workers import StartError, Supervisor, bind
+
+    path = _chosen(config_file)
+    load = functools.partial(load_config, path, upstream=upstream, cheap_model=cheap_model)
+
+    def work(is_first: bool) -> None:
+        from tokenweir.serving import run
+
+        run(config, path, load, listener, announces=is_first)
 
     try:
-        run(config, host, port)
+        listener = bind(host, port)
+        if workers == 1:
+            work(True)
+        elif not Supervisor(work, listener).run(workers):
+            raise typer.Exit(1)
     except StartError as error:
         _fail(str(error))
+
+
+@app.command()
+def init(
+    config_file: Annotated[Path, typer.Option("--config", help="Where to write.")] = Path(
+        "config.yaml"
+    ),
+) -> None:
+    """Write a commented config, and the JSON Schema that gives editors completion."""
+    from importlib.resources import files
+
+    from tokenweir.config.schema import json_schema
+
+    schema_file = config_file.with_suffix(".schema.json")
+    hint = f"# yaml-language-server: $schema={schema_file.name}\n"
+    try:
+        schema_file.write_text(json.dumps(json_schema(), indent=1) + "\n")
+        with config_file.open("xb") as file:
+            file.write(
+                hint.encode() + files("tokenweir.config").joinpath("starter.yaml").read_bytes()
+            )
+    except FileExistsError:
+        _fail(f"{config_file} exists, and is left as it is. For completion, start it with:\n{hint}")
+    except OSError as error:
+        _fail(f"cannot write {error.filename}: {error.strerror}")
+    typer.echo(f"Wrote {config_file} and {schema_file}.")
+
+
+@keys.command("new")
+def new_key() -> None:
+    """Make an app key, and print it with the hash that goes in the config."""
+    from tokenweir.access import HASHED, key_hash
+
+    key = f"tw-{secrets.token_urlsafe(32)}"
+    typer.echo(f"Give the app this key. It is not stored anywhere:\n\n  {key}\n")
+    typer.echo(f'Add this to the app in the config:\n\n  keys: ["{HASHED}{key_hash(key)}"]')
 
 
 @app.command()
@@ -57,11 +115,11 @@ def demo(port: Port = 8080) -> None:
     """Show the dashboard on simulated traffic. Needs no key or network."""
     import uvloop
 
-    from tokenweir.serving import StartError
     from tokenweir.simulation.demo import run_demo
+    from tokenweir.workers import StartError, bind
 
     try:
-        uvloop.run(run_demo(port))
+        uvloop.run(run_demo(bind("127.0.0.1", port)))
     except StartError as error:
         _fail(str(error))
 

@@ -6,6 +6,7 @@ from contextlib import closing, suppress
 from multidict import CIMultiDict
 
 from tokenweir.call import Call
+from tokenweir.config.limits import Deadline
 from tokenweir.dialects.apis import Api
 from tokenweir.dialects.replies import EVENT_STREAM, UNREADABLE, EventStream, Metering
 from tokenweir.dialects.wire import split_body
@@ -18,6 +19,7 @@ from tokenweir.settlement import settle, settle_local
 from tokenweir_policies import accounts, chain
 from tokenweir_policies.contract import Change
 from tokenweir_policies.dedupe import Dedupe
+from tokenweir_policies.json_guard.extraction import is_json
 from tokenweir_policies.memo import compute
 from tokenweir_policies.tokens import count_tokens
 
@@ -25,7 +27,6 @@ from tokenweir_policies.tokens import count_tokens
 async def complete(call: Call, api: Api) -> None:
     body = split_body(call.body)
     request = await api.requests.read(body.fields)
-    call.describe(request.model, body.fields)
     plan = Plan(call, api, body, request)
     await plan.decide()
     turn, exchange = plan.turn, Exchange(plan)
@@ -47,23 +48,47 @@ class Exchange:
         """The reply is fit to be served again."""
 
     def end_locally(self, change: Change) -> None:
-        plan, request = self._plan, self._plan.request
         self._commit()
-        settle_local(self._entry, plan.turn, change.answer or "")
+        settle_local(self._entry, self._plan.turn, change.answer or "")
         if change.refusal:
             raise ApiError(422, *change.refusal)
-        self._entry.status, self._entry.outcome = 200, "local"
-        answer, kind = self._replies.compose(request, change.answer or ""), "application/json"
+        self._answer(self._call.outlet, change.answer or "", "local")
+
+    def _answer(self, outlet: Outlet, text: str, outcome: str) -> None:
+        request = self._plan.request
+        self._entry.status, self._entry.outcome = 200, outcome
+        answer, kind = self._replies.compose(request, text), "application/json"
         if request.options.is_stream:
             answer, kind = self._replies.to_events(request, answer), EVENT_STREAM
-        self._call.outlet.send(200, CIMultiDict({"Content-Type": kind}), answer)
+        outlet.send(200, CIMultiDict({"Content-Type": kind}), answer)
+
+    async def _send_by(self, deadline: Deadline) -> Reply:
+        waited = self._call.services.clock() - self._entry.time
+        async with asyncio.timeout(deadline.seconds - waited):
+            reply = await self._plan.send()
+            await reply.arrive(self._call.max_body_bytes)
+        return reply
+
+    def _miss(self, deadline: Deadline, outlet: Outlet) -> Result:
+        turn = self._plan.turn
+        text, options = deadline.fallback and deadline.fallback.to(turn), turn.original.options
+        needs_more = options.has_hidden_history or options.tool_choice == "required"
+        if not text or needs_more or (turn.expects_json and not is_json(text)):
+            message = f"No reply came within this app's deadline of {deadline.seconds:g} seconds."
+            raise ApiError(504, "upstream_too_slow", message)
+        self._entry.flags += ("deadline",)
+        self._answer(outlet, text, "upstream_too_slow")
+        return Result(0, is_reusable=False)
 
     async def fetch(self, outlet: Outlet) -> Result:
-        plan, entry = self._plan, self._entry
+        plan, entry, deadline = self._plan, self._entry, self._call.caller.app.settings.deadline
         try:
-            reply = await plan.send()
-        except asyncio.CancelledError:
-            self._settle(Metering(), 0)  # the vendor bills for what it has read
+            reply = await (self._send_by(deadline) if deadline else plan.send())
+        except (asyncio.CancelledError, TimeoutError, ApiError) as error:
+            if entry.attempts and (not isinstance(error, ApiError) or error.status == 504):
+                self._settle(Metering(), 0)  # the vendor bills for what it has read
+            if deadline and isinstance(error, TimeoutError):
+                return self._miss(deadline, outlet)
             raise
         with closing(reply):
             if reply.status != 200:

@@ -12,9 +12,12 @@ from tokenweir.dialects.apis import CHAT
 from tokenweir.dialects.replies import UNREADABLE
 from tokenweir.dialects.wire import encode
 from tokenweir.errors import ApiError
+from tokenweir.limits.allowance import Demand, allowance_for
+from tokenweir.limits.load import SPARE_SHARE
 from tokenweir.settlement import charge
 from tokenweir.upstreams import Upstream
 from tokenweir_policies.costs import Tariff, Usage
+from tokenweir_policies.memo import compute
 from tokenweir_policies.tokens import count_tokens
 
 # What a request says about where its text may go and stay holds for that text's summary too.
@@ -47,6 +50,9 @@ class UpstreamHelper:
         return self._upstream.tariff(model, self._call.entry.time)
 
     async def ask(self, policy: str, instructions: str, text: str, max_tokens: int) -> str | None:
+        if not self._has_spare_room():
+            self._call.services.metrics.event("background", "shed")
+            return None
         call, upstream = self._own_call(policy), self._upstream
         body = {
             "model": self._model,
@@ -60,8 +66,11 @@ class UpstreamHelper:
         entry, replies = call.entry, call.services.apis[CHAT].replies
         answer, written = b"", ""
         try:
+            if call.allowance:
+                tokens = await compute(len(text), lambda: count_tokens(instructions + text))
+                await call.allowance.take(Demand(self.tariff.if_known, tokens, max_tokens))
             async with asyncio.timeout(_TIMEOUT_SECONDS):
-                reply = await call.send(upstream, encode(body))
+                reply = await call.send(upstream, self._model, encode(body), may_retry=False)
                 answer = await reply.whole(call.max_body_bytes)
             if reply.status != 200:
                 entry.outcome = "upstream_error"
@@ -80,7 +89,14 @@ class UpstreamHelper:
                 charge(entry, upstream, self._model, metering, guess)
                 # Going direct would not have made this call, so it all counts against the saving.
                 entry.baseline, entry.saved = 0, {policy: -entry.cost} if entry.cost else {}
+            if call.allowance:
+                call.allowance.settle()
             call.services.accountant.book(entry)
+
+    def _has_spare_room(self) -> bool:
+        services, most = self._call.services, self._upstream.settings.max_concurrent
+        is_busy = most is not None and self._upstream.dealings.calls >= SPARE_SHARE * most
+        return not is_busy and services.load.has_spare_room(services.config)
 
     def _own_call(self, policy: str) -> Call:
         call = self._call
@@ -91,7 +107,8 @@ class UpstreamHelper:
         served = {name: getattr(call.entry, name) for name in _OF_THE_SERVED_REQUEST}
         entry = Entry(time=call.services.clock(), kind=policy, model=self._model, **served)
         caller = dataclasses.replace(call.caller, headers=headers)
-        return dataclasses.replace(call, caller=caller, entry=entry)
+        allowance = allowance_for(caller.app, entry, call.services)
+        return dataclasses.replace(call, caller=caller, entry=entry, allowance=allowance)
 
 
 def _counted(asked: str, written: str) -> Usage:

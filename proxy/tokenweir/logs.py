@@ -22,10 +22,12 @@ class RequestLog:
     """Writes to standard output from a thread, so that a slow reader stalls no request."""
 
     def __init__(self) -> None:
+        self.is_on = True
         self._lines = Batcher[Entry]("log", _write, max_bytes=_MAX_QUEUED_BYTES)
 
     def __call__(self, entry: Entry) -> None:
-        self._lines.add(entry, _ENTRY_BYTES)
+        if self.is_on:
+            self._lines.add(entry, _ENTRY_BYTES)
 
     async def close(self) -> None:
         await self._lines.close()
@@ -70,5 +72,4 @@ def log_to_stderr() -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_JsonFormatter())
     logging.basicConfig(level=logging.INFO, handlers=[handler])
-    for chatty in ("alembic", "watchfiles"):
-        logging.getLogger(chatty).setLevel(logging.WARNING)
+    logging.getLogger("alembic").setLevel(logging.WARNING)

@@ -3,6 +3,7 @@
 import collections
 import functools
 import logging
+import os
 
 from prometheus_client import (
     CollectorRegistry,
@@ -12,6 +13,7 @@ from prometheus_client import (
     ProcessCollector,
     generate_latest,
 )
+from prometheus_client.multiprocess import MultiProcessCollector
 
 from tokenweir.accounting import Entry
 from tokenweir.labels import BoundedNames
@@ -55,6 +57,7 @@ class Metrics:
         self._events = counter("policy_events", "What policies did and met", "policy event")
         self._flags = counter("flags", "What was found wrong with requests", "app flag")
         self._tool_calls = counter("tool_calls", "Tool calls in replies", "app tool")
+        self._reloads = counter("config_reloads", "New configs", "result")
         self._seconds = histogram("request_seconds", "Time to the reply's end", _SECONDS)
         self._size = histogram("request_tokens", "Input and output of a request", _TOKENS)
         self._cap = gauge("suggested_output_cap", "A max_tokens that replies stay under", "app")
@@ -99,7 +102,13 @@ class Metrics:
                 self._watch_reply(app, usage.output - usage.reasoning)
 
     def page(self) -> bytes:
-        return generate_latest(self.registry)
+        registry = self.registry
+        if "PROMETHEUS_MULTIPROC_DIR" in os.environ:
+            MultiProcessCollector(registry := CollectorRegistry())  # type: ignore[no-untyped-call]
+        return generate_latest(registry)
+
+    def count_reload(self, result: str) -> None:
+        self._child(self._reloads, result).inc()
 
     def event(self, policy: str, name: str) -> None:
         self._child(self._events, policy, name).inc()

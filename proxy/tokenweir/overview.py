@@ -48,7 +48,8 @@ def _upstreams(config: Config) -> Iterator[str]:
             upstream.cheap_model
             or "none (set cheap_model to route chit-chat and for cheaper summaries)"
         )
-        yield f"Upstream {name}: {upstream.base_url} for {', '.join(upstream.models)}, with {key}"
+        models = ", ".join(upstream.models) or "failover"
+        yield f"Upstream {name}: {upstream.base_url} for {models}, with {key}"
         yield f"  cheap model: {cheap}"
 
 

@@ -5,20 +5,24 @@ from collections.abc import Mapping
 from msgspec import Raw
 
 from tokenweir import headers
-from tokenweir.call import Call
+from tokenweir.call import VENDOR_FAULTS, Call
 from tokenweir.dialects.apis import Api
-from tokenweir.dialects.wire import Body, join_body
+from tokenweir.dialects.wire import Body, join_body, read_field
 from tokenweir.errors import ApiError, bad_request
 from tokenweir.helper import UpstreamHelper
+from tokenweir.limits.allowance import Allowance, Demand, check_size
+from tokenweir.limits.budgets import BudgetSpent
 from tokenweir.reply import Reply
+from tokenweir.shared_keys import check_shared_use
 from tokenweir.vendors import CAP_FIELDS
 from tokenweir_policies import chain
-from tokenweir_policies.contract import Envelope, Turn
+from tokenweir_policies.contract import Change, Envelope, Turn
 from tokenweir_policies.conversation import Conversation
-from tokenweir_policies.routing import Routing
+from tokenweir_policies.routing import Routing, hand_to
 
 _STREAM_OPTIONS, _REWRITES = "stream_options", "rewrites"
 _REFUSALS = (400, 422)
+_OUTAGES = VENDOR_FAULTS | {429}
 _ROUTING = frozenset([Routing.name])
 # These change no prompt, so a vendor's refusal says nothing against them.
 _REWRITING = chain.POLICY_NAMES - {"dedupe", "intents", "json_guard"}
@@ -27,19 +31,30 @@ _REWRITING = chain.POLICY_NAMES - {"dedupe", "intents", "json_guard"}
 class Plan:
     def __init__(self, call: Call, api: Api, body: Body, request: Conversation) -> None:
         self.call, self.api, self.request, self._body = call, api, request, body
-        self.upstream = upstream = call.upstreams.serving(request.model)
-        app, given = call.caller.app, call.request.headers
+        self.upstream = call.upstream_for(request.model, body.fields)
+        app = call.caller.app
+        check_size(app, request.tokens, app.settings.limits.max_input_tokens)
         self._chain = app.scenes.get(call.entry.scene or "", app.chain)
-        self._skip = _skipped(given.get(headers.SKIP))
+        self._skip = _skipped(call.request.headers.get(headers.SKIP))
+        self.turn = self._new_turn(request)
+        self._failover = self.upstream.settings.failover
+        self.rehearsal: Turn | None = None
+        self.usage_request: Mapping[str, Raw] = {}
+        """Set if we, and not the client, ask for the stream's usage."""
+        self._suspect: str | None = None
+        self._other_cap_field: str | None = None
+
+    def _new_turn(self, request: Conversation) -> Turn:
+        call, given = self.call, self.call.request.headers
         retries = given.get(headers.RETRY_COUNT)
         route = f"{call.entry.endpoint} {call.entry.scene} {given.get(headers.SKIP)}"
-        self.turn = Turn(
+        return Turn(
             scope=call.caller.scope,
             original=request,
-            tariff=upstream.tariff(request.model, call.entry.time),
+            tariff=self.upstream.tariff(request.model, call.entry.time),
             now=call.entry.time,
             store=call.services.store,
-            helper=UpstreamHelper(call, upstream, request.model, body.fields),
+            helper=UpstreamHelper(call, self.upstream, request.model, self._body.fields),
             observer=call.services.metrics,
             envelope=Envelope(
                 call.body,
@@ -48,14 +63,9 @@ class Plan:
                 None if retries is None else int(retries != "0"),
             ),
         )
-        self.rehearsal: Turn | None = None
-        self.usage_request: Mapping[str, Raw] = {}
-        """Set if we, and not the client, ask for the stream's usage."""
-        self._suspect: str | None = None
-        self._other_cap_field: str | None = None
 
     async def decide(self) -> None:
-        paused = self.call.services.backoffs.paused(self.call.entry.app, self.request.model)
+        paused = self.call.services.backoffs.paused(self.call.entry.app, self.turn.original.model)
         if paused:
             self._skip |= _REWRITING if _REWRITES in paused else paused & _ROUTING
         await self._chain.run(self.turn, self._skip)
@@ -69,21 +79,69 @@ class Plan:
 
     async def send(self) -> Reply:
         """A saving never breaks a request: each one that may be at fault is taken back in turn."""
+        call = self.call
         while True:
-            sent = self._written()
+            if call.allowance:
+                await self._afford(call.allowance)
+            sent, is_routed = self._written(), self.turn.diverted_by == Routing.name
             try:
-                reply = await self.call.send(self.upstream, sent)
+                reply = await call.send(
+                    self.upstream, self.turn.prompt.model, sent, may_retry=not is_routed
+                )
                 if reply.status == 200:
                     self._remember_what_worked()
                     return reply
-                complaint = await reply.whole(self.call.max_body_bytes)
-            except ApiError:
-                if self.turn.diverted_by != Routing.name:
+                complaint = await reply.whole(call.max_body_bytes)
+            except ApiError as error:
+                if is_routed:
+                    await self._unroute()
+                elif error.status < 500 or not await self._fail_over():
                     raise
-                await self._unroute()
                 continue
             if not await self._revise(reply.status, complaint, sent):
                 return reply
+
+    async def _afford(self, allowance: Allowance) -> None:
+        turn, cheap = self.turn, self.upstream.settings.cheap_model
+        try:
+            await allowance.take(self._demand(), is_cheap=turn.prompt.model == cheap)
+        except BudgetSpent as spent:
+            if spent.budget.settings.when_spent != "cheap_model" or cheap is None:
+                raise
+            prompt = hand_to(turn.prompt, cheap, turn.helper.tariff_of(cheap))
+            chain.apply(turn, "budget", Change(prompt, f"{spent.budget} is spent; sent to {cheap}"))
+            await allowance.take(self._demand(), is_cheap=True)
+
+    def _demand(self) -> Demand:
+        prompt, tier = self.turn.prompt, read_field(self._body.fields, "service_tier", str)
+        # A vendor may serve a cheaper tier at the standard price, but never the reverse.
+        tier = tier if tier in ("priority", "fast", "ultrafast") else None
+        tariff, cap = (
+            self.upstream.tariff(prompt.model, self.turn.now, tier),
+            prompt.options.max_tokens,
+        )
+        return Demand(tariff.if_known, prompt.tokens, cap and cap * prompt.options.choices)
+
+    async def _fail_over(self) -> bool:
+        """Starts again, as if the app had asked for the spare model."""
+        call, request, spare = self.call, self.request, self._failover
+        if spare is None or request.options.has_hidden_history:
+            return False
+        call.services.metrics.event("failover", self.upstream.name)
+        call.entry.flags += ("failover",)
+        if spare.upstream not in (None, self.upstream.name):
+            self.upstream = call.upstreams.named[spare.upstream]
+            call.caller, call.tail = call.caller.for_another_vendor(), call.tail.partition("?")[0]
+            if self.upstream.settings.api_key:
+                check_shared_use(call.caller.app, "POST", call.entry.endpoint, call.body)
+        model = spare.model or request.model
+        self.turn = self._new_turn(
+            hand_to(request, model, self.upstream.tariff(model, self.turn.now))
+        )
+        self._failover = self._suspect = self._other_cap_field = None
+        self._skip, self.usage_request = self._skip | _ROUTING, {}
+        await self.decide()
+        return True
 
     def _written(self) -> bytes:
         prompt = self.turn.prompt
@@ -112,6 +170,8 @@ class Plan:
             await self._unroute()
             self._suspect = Routing.name if status < 500 and status != 429 else None
             return True
+        if status in _OUTAGES:
+            return await self._fail_over()
         if status not in _REFUSALS or self._suspect in (_STREAM_OPTIONS, _REWRITES):
             return False
         blames_usage = self.usage_request and (not turn.acted or b"stream_options" in complaint)
@@ -133,7 +193,7 @@ class Plan:
         if self._other_cap_field:
             self.upstream.learn(self.turn.prompt.model, cap_field=self._other_cap_field)
         if self._suspect:
-            services.backoffs.start(self.call.entry.app, self.request.model, self._suspect)
+            services.backoffs.start(self.call.entry.app, self.turn.original.model, self._suspect)
             services.metrics.event(self._suspect, "refused")
 
 

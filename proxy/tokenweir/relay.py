@@ -6,33 +6,31 @@ from contextlib import closing, suppress
 from tokenweir.call import Call
 from tokenweir.dialects.wire import read_field, split_body
 from tokenweir.errors import ApiError
+from tokenweir.limits.allowance import Demand
+from tokenweir.shared_keys import STATELESS
 
 _FORM_MODEL = re.compile(
     rb'form-data; name="?model"?\r\n(?:[^\r\n]{1,200}\r\n){0,4}\r\n([ -~]+)\r\n'
 )
 _MODEL_PATH = re.compile(r"models/(.+)")
-# With the proxy's own vendor key, anything stored at the vendor would be open to every app.
-_STATELESS = re.compile(
-    r"models|completions|embeddings|moderations|rerank|audio/(?:speech|transcriptions|translations)"
-    r"|images/(?:generations|edits|variations)"
-)
+_FREE = re.compile(r"moderations|files|uploads.*|.*/(?:cancel|count_tokens|input_tokens)")
 
 
 async def relay(call: Call) -> None:
     entry, request = call.entry, call.request
-    call.describe(_model_of(call), {})
-    upstream = call.upstreams.serving(entry.model) if entry.model else call.upstreams.default
-    is_lookup = request.method == "GET" and _MODEL_PATH.fullmatch(entry.endpoint)
-    if upstream.settings.api_key and not (is_lookup or _STATELESS.fullmatch(entry.endpoint)):
-        message = "This path reaches what is stored at the vendor, and is closed to a shared key."
-        raise ApiError(403, "path_not_allowed", message)
+    model = _model_of(call)
+    upstream = call.upstream_for(model, {})
+    is_billed = request.method == "POST" and not _FREE.fullmatch(entry.endpoint)
     if request.headers.get("upgrade", "").lower() == "websocket":
         raise ApiError(400, "websocket_unsupported", "WebSockets are not relayed; use HTTP.")
 
-    with closing(await call.send(upstream, call.body)) as reply:
+    if is_billed and call.allowance:
+        await call.allowance.take(Demand(None))
+    may_retry = request.method == "GET" or bool(STATELESS.fullmatch(entry.endpoint))
+    with closing(await call.send(upstream, model, call.body, may_retry=may_retry)) as reply:
         if reply.status >= 400:
             entry.outcome = "upstream_error"
-        elif request.method == "POST":
+        elif is_billed:
             entry.cost = entry.baseline = None
         await call.outlet.open(reply.status, reply.headers)
         while chunk := await reply.read():

@@ -1,5 +1,7 @@
 """An upstream's reply, as it arrives."""
 
+from collections.abc import Callable
+
 import aiohttp
 
 from tokenweir import headers
@@ -10,19 +12,44 @@ NETWORK_ERRORS = (aiohttp.ClientError, TimeoutError)
 
 
 class Reply:
-    def __init__(self, upstream: str, response: aiohttp.ClientResponse) -> None:
+    def __init__(
+        self,
+        upstream: str,
+        response: aiohttp.ClientResponse,
+        idle_seconds: float,
+        on_close: Callable[[], None],
+    ) -> None:
         self.upstream, self._response = upstream, response
         self.status = response.status
         self.headers = headers.passed_on(response.headers)
         self.is_stream = self.headers.get("content-type", "").lower().startswith(EVENT_STREAM)
         self._whole: bytes | None = None
+        self._ahead, self._on_close = b"", [on_close]
+        self._idle_seconds = idle_seconds if self.is_stream else None
 
     async def read(self) -> bytes:
         """The next piece of the body. Empty at its end."""
+        if self._ahead or self._whole is not None:
+            chunk, self._ahead = self._ahead, b""
+            return chunk
         try:
-            return await self._response.content.readany()
+            chunk = await self._response.content.readany()
         except NETWORK_ERRORS as error:
             raise network_failure(self.upstream, error, has_begun=True) from error
+        if self._idle_seconds and (link := self._response.connection):
+            if (protocol := link.protocol) is not None:
+                protocol.read_timeout = self._idle_seconds
+                protocol.start_timeout()
+            self._idle_seconds = None
+        return chunk
+
+    async def arrive(self, max_bytes: int) -> None:
+        """Waits for the start of a stream, or for all of any other reply."""
+        try:
+            self._ahead = await (self.read() if self.is_stream else self.whole(max_bytes))
+        except BaseException:
+            self.close()
+            raise
 
     async def whole(self, max_bytes: int) -> bytes:
         if self._whole is None:
@@ -34,11 +61,13 @@ class Reply:
                         raise self.too_large()
             finally:
                 self.close()
-            self._whole = b"".join(chunks)
+            self._whole = self._ahead = b"".join(chunks)
         return self._whole
 
     def close(self) -> None:
         self._response.close()
+        if self._on_close:
+            self._on_close.pop()()
 
     def too_large(self) -> ApiError:
         message = f"The reply from the upstream `{self.upstream}` is larger than `max_body_mb`."

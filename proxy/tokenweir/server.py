@@ -8,7 +8,6 @@ from collections.abc import AsyncIterator, Callable
 from urllib.parse import unquote
 
 from aiohttp import web
-from aiohttp.http import HttpProcessingError
 
 from tokenweir import headers
 from tokenweir.access import Access
@@ -19,9 +18,13 @@ from tokenweir.config.model import Config
 from tokenweir.errors import ApiError, bad_request
 from tokenweir.exchange import complete
 from tokenweir.labels import label
+from tokenweir.limits import rates
+from tokenweir.limits.allowance import allowance_for
+from tokenweir.limits.load import MB
 from tokenweir.outlet import ClientOutlet
 from tokenweir.relay import relay
 from tokenweir.services import Services
+from tokenweir.threads import in_own_thread
 from tokenweir.upstreams import Upstreams
 from tokenweir_policies.tokens import encoding
 
@@ -37,13 +40,22 @@ class Proxy:
 
     def __init__(self, config: Config, *, listens_on_loopback: bool) -> None:
         self.access, self.upstreams = Access(config), Upstreams(config)
-        self.max_body_bytes = round(config.max_body_mb * 2**20)
+        self.is_draining = False
         self._listens_on_loopback = listens_on_loopback
+
+    async def use(self, config: Config) -> None:
+        """Builds, then swaps. A request in flight finishes with what it began with."""
+        built = await in_own_thread(lambda: (Access(config), Upstreams(config, self.upstreams)))
+        if config.budgets() != self.services.config.budgets():
+            await self.services.watchman.recall_spending(config)
+        self.access, self.upstreams = built
+        self.services.use(config)
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
         now = self.services.clock()
         entry = Entry(time=now, request_id=new_request_id(now))
         outlet = ClientOutlet(request, entry)
+        self.services.load.requests += 1
         try:
             await self._serve(request, entry, outlet)
         except (asyncio.CancelledError, ConnectionError):
@@ -52,7 +64,10 @@ class Proxy:
         except Exception as error:
             _report(error, entry, outlet)
         finally:
+            self.services.load.requests -= 1
             self.services.accountant.book(entry)
+        if self.is_draining:
+            outlet.response.force_close()
         return outlet.response
 
     async def _serve(self, request: web.Request, entry: Entry, outlet: ClientOutlet) -> None:
@@ -64,34 +79,36 @@ class Proxy:
             raise bad_request("The path must not contain `.` or `..` segments.")
         entry.endpoint = label("/".join(segments)) or ""
         caller = self.access.admit(request, path[1] and unquote(path[1]))
-        entry.app, entry.team = caller.app.name, caller.app.team
+        app, services, upstreams = caller.app, self.services, self.upstreams
+        entry.app, entry.team = app.name, app.settings.team
         entry.scene = label(headers.text_of(request.headers.get(headers.SCENE)))
         entry.session = label(headers.text_of(request.headers.get(headers.SESSION)))
         if trace := _TRACE.match(request.headers.get("traceparent", "")):
             entry.trace_id = trace[1]
-        tail, body = request.raw_path[path.start(2) :], await self._read_body(request)
-        shared = self.upstreams, self.services, self.max_body_bytes
-        call = Call(request, tail, body, caller, entry, outlet, *shared)
-        api = self.services.apis.get(entry.endpoint) if request.method == "POST" else None
+        if limit := app.settings.limits.requests_per_minute:
+            await rates.take(services.store, app.name, "requests", 1, limit, entry.time)
+        tail, allowance = request.raw_path[path.start(2) :], allowance_for(app, entry, services)
+        shared = upstreams, services, round(services.config.max_body_mb * MB)
+        body = await services.load.read(request, services.config)
+        call = Call(request, tail, body, caller, entry, outlet, allowance, *shared)
+        api = services.apis.get(entry.endpoint) if request.method == "POST" else None
         try:
             await (complete(call, api) if api else relay(call))
         finally:
-            if entry.usage.input + entry.usage.output > caller.app.alert_tokens:
+            services.load.bytes -= len(body)
+            if allowance:
+                allowance.settle()
+            if entry.usage.input + entry.usage.output > app.alert_tokens:
                 entry.flags += ("oversized",)
-
-    async def _read_body(self, request: web.Request) -> bytes:
-        try:
-            if (request.content_length or 0) <= self.max_body_bytes:
-                return await request.read()
-        except web.HTTPRequestEntityTooLarge:
-            pass
-        except (web.RequestPayloadError, HttpProcessingError):
-            raise bad_request("The body does not match its Content-Encoding or length.") from None
-        limit = self.max_body_bytes / 2**20
-        raise ApiError(413, "request_too_large", f"The request is larger than {limit:g} MB.")
 
     async def health(self, request: web.Request) -> web.Response:
         return web.json_response({"status": "ok"})
+
+    async def readiness(self, request: web.Request) -> web.Response:
+        """An outage of Redis or the ledger is no reason to take every replica out of service."""
+        if self.is_draining:
+            return web.json_response({"status": "draining"}, status=503)
+        return web.json_response({"status": "ready"})
 
     def admit_admin(self, request: web.Request) -> None:
         self.access.admit_admin(request, self._listens_on_loopback)
@@ -114,13 +131,15 @@ def create_app(
 
     async def run_services(app: web.Application) -> AsyncIterator[None]:
         proxy.services = Services(config, sinks, clock)
+        await proxy.services.watchman.recall_spending(config)
         yield
         await proxy.services.close()
 
-    app = web.Application(client_max_size=proxy.max_body_bytes + 1)
+    app = web.Application()
     app[PROXY] = proxy
     app.cleanup_ctx.append(run_services)
     app.router.add_get("/healthz", proxy.health)
+    app.router.add_get("/readyz", proxy.readiness)
     app.add_routes(Admin(proxy, notice).routes())
     app.router.add_post("/v1/chat/completions", proxy.handle)  # found without a pattern match
     app.router.add_route("*", r"/{path:[\s\S]*}", proxy.handle)

@@ -4,18 +4,22 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
 
 from tokenweir.accounting import Accountant, Sink
+from tokenweir.breakers import Breakers
 from tokenweir.config.model import Config
 from tokenweir.dialects.apis import open_apis
 from tokenweir.flights import Flights
 from tokenweir.health import Health
 from tokenweir.ledger.writer import Ledger
+from tokenweir.limits.budgets import Budgets
+from tokenweir.limits.load import Load
 from tokenweir.logs import RequestLog
 from tokenweir.metrics import Metrics
+from tokenweir.outbound import open_session
 from tokenweir.stores.embedded import EmbeddedStore
 from tokenweir.threads import in_own_thread
-from tokenweir.upstreams import open_session
 from tokenweir.watchman import Watchman
 from tokenweir_policies.memo import Memo
 
@@ -53,12 +57,9 @@ class Services:
         self.config, self.clock = config, clock
         self.metrics = Metrics()
         self.health = Health(self.metrics)
-        self.store = EmbeddedStore(
-            config.data_dir / "state.sqlite",
-            max_bytes=round(config.state_mb * 2**20),
-            idle_seconds=config.state_idle_hours * 3600,
-            clock=clock,
-        )
+        self.store = self._open_store()
+        self.load, self.budgets = Load(), Budgets(self.store)
+        self.breakers = Breakers(self.health, clock)
         self.ledger = Ledger(config, self.health, clock)
         self.http = open_session()
         self.apis = open_apis()
@@ -66,10 +67,28 @@ class Services:
         self.backoffs = Backoffs()
         self.watchman = Watchman(self)
         self._log = RequestLog()
-        logs = [self._log] if config.log_requests else []
-        self.accountant = Accountant([self.ledger, self.metrics, *logs, *extra_sinks], clock)
+        self.accountant = Accountant([self.ledger, self.metrics, self._log, *extra_sinks], clock)
+        self.use(config)
         self.jobs: set[asyncio.Task[None]] = set()
         self._chores = list(map(asyncio.create_task, (self._sweep(), self.watchman.keep_watch())))
+
+    def use(self, config: Config) -> None:
+        self.config = self.ledger.bookkeeper.config = config
+        self._log.is_on = config.log_requests
+
+    def _open_store(self) -> EmbeddedStore:
+        config = self.config
+        bounds: dict[str, Any] = {
+            "max_bytes": round(config.state_mb * 2**20),
+            "idle_seconds": config.state_idle_hours * 3600,
+            "clock": self.clock,
+        }
+        if config.redis_url is None:
+            return EmbeddedStore(config.data_dir / "state.sqlite", **bounds)
+        from tokenweir.stores.redis import RedisStore  # slow to load
+        from tokenweir.stores.redis_link import RedisLink
+
+        return RedisStore(RedisLink(config.redis_url.get_secret_value(), self.health), **bounds)
 
     def start_job(self, job: Callable[[], Awaitable[None]]) -> None:
         """Runs optional work in the background, unless too much is running already."""
@@ -102,4 +121,5 @@ class Services:
     async def _sweep(self) -> None:
         while True:
             self.store.sweep()
+            self.breakers.sweep()
             await asyncio.sleep(_SWEEP_SECONDS)

@@ -1,13 +1,14 @@
-"""Runs the server as a process: start, announce, and stop on a signal."""
+"""Runs the server in one process: start, announce, reload, and drain on a signal."""
 
 import asyncio
 import gc
-import resource
 import signal
+import socket
 import sqlite3
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from pathlib import Path
 
 import uvloop
 from aiohttp import web
@@ -17,53 +18,80 @@ from tokenweir.access import is_loopback
 from tokenweir.config.model import Config
 from tokenweir.logs import log_to_stderr
 from tokenweir.overview import describe
-from tokenweir.server import create_app
+from tokenweir.reloading import keep_current
+from tokenweir.server import PROXY, Proxy, create_app
+from tokenweir.workers import StartError
 
-_DRAIN_SECONDS = 30
-
-
-class StartError(Exception):
-    pass
+_USUAL_NOTICE_SECONDS = 5
 
 
-def run(config: Config, host: str, port: int) -> None:
+def run(
+    config: Config,
+    path: Path | None,
+    load: Callable[[], Config],
+    listener: socket.socket,
+    *,
+    announces: bool,
+) -> None:
     log_to_stderr()
-    # Each call in flight holds two sockets, and the usual soft limit is 1,024.
-    with suppress(ValueError, OSError):
-        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    uvloop.run(_serve(config, host, port))
+    uvloop.run(_serve(config, path, load, listener, announces))
 
 
-async def _serve(config: Config, host: str, port: int) -> None:
-    stopping, app = stop_signal(), create_app(config, listens_on_loopback=is_loopback(host))
-    async with listening(app, config, host, port) as url:
-        banner = f"tokenweir is listening. Base URL: {url}/v1  Dashboard: {url}/dashboard"
-        print(f"{banner}\n{describe(config)}", file=sys.stderr)
+async def _serve(
+    config: Config,
+    path: Path | None,
+    load: Callable[[], Config],
+    listener: socket.socket,
+    announces: bool,
+) -> None:
+    stopping, hung_up = on_signal(signal.SIGINT, signal.SIGTERM), on_signal(signal.SIGHUP)
+    is_local = is_loopback(listener.getsockname()[0])
+    app = create_app(config, listens_on_loopback=is_local)
+    async with listening(app, config, listener) as site:
+        if announces:
+            urls = f"Base URL: {site.name}/v1  Dashboard: {site.name}/dashboard"
+            print(f"tokenweir is listening. {urls}\n{describe(config)}", file=sys.stderr)
         # The tables loaded so far are permanent, and the collector need not walk them again.
         gc.freeze()
         gc.set_threshold(20_000, 10, 10)
+        reloader = asyncio.create_task(keep_current(app[PROXY], path, load, hung_up))
         await stopping.wait()
+        reloader.cancel()
+        drain = asyncio.create_task(_drain(app[PROXY], site, is_local))
+        asyncio.get_running_loop().add_signal_handler(signal.SIGINT, drain.cancel)
+        await asyncio.wait([drain])
 
 
-def stop_signal() -> asyncio.Event:
-    stopping = asyncio.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
-    return stopping
+async def _drain(proxy: Proxy, site: web.BaseSite, is_local: bool) -> None:
+    """aiohttp's own drain would stop reading the bodies that are still arriving."""
+    config, load = proxy.services.config, proxy.services.load
+    proxy.is_draining, notice = True, config.drain_notice_seconds
+    await asyncio.sleep(_USUAL_NOTICE_SECONDS * (not is_local) if notice is None else notice)
+    await site.stop()
+    with suppress(TimeoutError):
+        async with asyncio.timeout(config.drain_seconds):
+            await asyncio.sleep(0.05)
+            while load.requests:  # noqa: ASYNC110
+                await asyncio.sleep(0.05)
+
+
+def on_signal(*numbers: int) -> asyncio.Event:
+    event = asyncio.Event()
+    for number in numbers:
+        asyncio.get_running_loop().add_signal_handler(number, event.set)
+    return event
 
 
 @asynccontextmanager
 async def listening(
-    app: web.Application, config: Config, host: str, port: int
-) -> AsyncIterator[str]:
-    """Gives the server's URL. On the way out, requests in flight may finish."""
+    app: web.Application, config: Config, listener: socket.socket
+) -> AsyncIterator[web.BaseSite]:
     get_snapshot()  # loads the price table now, and not during the first request
     runner = web.AppRunner(
         app,
         access_log=None,
         handler_cancellation=True,  # a client that leaves ends its upstream call
-        shutdown_timeout=_DRAIN_SECONDS,
+        shutdown_timeout=1,
     )
     try:
         await runner.setup()
@@ -72,13 +100,7 @@ async def listening(
             f"cannot keep state in {config.data_dir}: {error}; set data_dir to a writable folder"
         ) from None
     try:
-        try:
-            await web.TCPSite(runner, host, port, backlog=4096).start()
-        except OSError as error:
-            raise StartError(
-                f"cannot listen on {host}:{port}: {error.strerror}; choose another --host or --port"
-            ) from None
-        address = f"[{host}]" if ":" in host else host
-        yield f"http://{address}:{runner.addresses[0][1]}"
+        await (site := web.SockSite(runner, listener, backlog=4096)).start()
+        yield site
     finally:
         await runner.cleanup()

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import ssl
 from typing import Any
 
 import aiohttp
@@ -10,6 +11,7 @@ from yarl import URL
 
 from tokenweir.config.model import Config
 from tokenweir.errors import ApiError
+from tokenweir.outbound import proxy_for
 from tokenweir.prices import best_match, find_tariff
 from tokenweir.reply import NETWORK_ERRORS, Reply, network_failure
 from tokenweir.vendors import MARKED_CACHE, Profile, profile_for
@@ -20,24 +22,34 @@ from tokenweir_policies.memo import Memo
 _PRICE_PERIOD_SECONDS = 900
 
 
-def open_session() -> aiohttp.ClientSession:
-    return aiohttp.ClientSession(
-        # No limit on connections: calls take minutes, and must not queue behind each other.
-        connector=aiohttp.TCPConnector(limit=0),
-        cookie_jar=aiohttp.DummyCookieJar(),
-        timeout=aiohttp.ClientTimeout(total=None, sock_connect=10, sock_read=1800),
-        skip_auto_headers=("Content-Type",),
-        max_line_size=65_536,
-        max_field_size=65_536,
-    )
+class Dealings:
+    """What a reload must not forget about an upstream."""
+
+    def __init__(self) -> None:
+        self.calls = 0
+        """In flight."""
+        self.learned = Memo[str, dict[str, Any]](2**18, lambda model, _: 400 + len(model))
+
+    def end_call(self) -> None:
+        self.calls -= 1
 
 
 class Upstream:
-    def __init__(self, name: str, config: Config) -> None:
+    def __init__(self, name: str, config: Config, dealings: Dealings | None = None) -> None:
         self.name, self._config = name, config
         self.settings = settings = config.upstreams[name]
         self._base = URL(settings.base_url)
-        self._learned = Memo[str, dict[str, Any]](2**18, lambda model, _: 400 + len(model))
+        self.dealings = dealings or Dealings()
+        self._learned, waits = self.dealings.learned, settings.timeouts
+        self._options: dict[str, Any] = {
+            "allow_redirects": False,
+            "proxy": proxy_for(self._base),
+            "timeout": aiohttp.ClientTimeout(
+                waits.total_seconds, waits.connect_seconds, waits.first_byte_seconds
+            ),
+        }
+        if settings.ca_file:
+            self._options["ssl"] = ssl.create_default_context(cafile=settings.ca_file)
         self.profile = functools.lru_cache(1024)(self._profile)
         self._tariff = functools.lru_cache(1024)(self._find_tariff)
         prefix = str(self._base).rstrip("/")
@@ -61,14 +73,18 @@ class Upstream:
         body: bytes | None,
     ) -> Reply:
         """`tail` is the path after the base URL with its query, as the client encoded them."""
-        url = self._url(tail)
+        url, dealings = self._url(tail), self.dealings
+        if key := self.settings.api_key:
+            headers = CIMultiDict(headers, Authorization=f"Bearer {key.get_secret_value()}")
+        dealings.calls += 1
         try:
-            response = await http.request(
-                method, url, headers=headers, data=body, allow_redirects=False
-            )
-        except NETWORK_ERRORS as error:
-            raise network_failure(self.name, error) from error
-        return Reply(self.name, response)
+            response = await http.request(method, url, headers=headers, data=body, **self._options)
+        except BaseException as error:
+            dealings.end_call()
+            if isinstance(error, NETWORK_ERRORS):
+                raise network_failure(self.name, error) from error
+            raise
+        return Reply(self.name, response, self.settings.timeouts.idle_seconds, dealings.end_call)
 
     def _profile(self, model: str) -> Profile:
         profile, settings = profile_for(self._base.host or "", model), self.settings
@@ -95,8 +111,13 @@ class Upstream:
 
 
 class Upstreams:
-    def __init__(self, config: Config) -> None:
-        self.all = [Upstream(name, config) for name in config.upstreams]
+    def __init__(self, config: Config, before: "Upstreams | None" = None) -> None:
+        known = {(e.name, e.settings.base_url): e.dealings for e in (before.all if before else ())}
+        self.named = {
+            name: Upstream(name, config, known.get((name, settings.base_url)))
+            for name, settings in config.upstreams.items()
+        }
+        self.all: list[Upstream] = list(self.named.values())
         self._by_pattern = {name: each for each in self.all for name in each.settings.models}
         self.default = self._by_pattern.get("*", self.all[0])
         """Serves requests that name no model."""

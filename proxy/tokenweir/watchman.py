@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from tokenweir.alerts.alerter import update_alerts
@@ -43,6 +44,8 @@ class Watchman:
         config, now = services.config, services.clock()
         reading = await self._read(config, now)
         findings, budgets = reading or ([], [])
+        if reading:
+            services.budgets.catch_up(budgets, day_of(now, config.timezone))
         for budget, spent in budgets:
             services.metrics.set_budget_used(*budget[:3], spent / max(1, budget.nanos))
         for part, trouble in list(services.health.troubles.items()):
@@ -56,6 +59,21 @@ class Watchman:
 
         sinks = [*sinks_of(config.alerts, services.http, now), Sink("ledger", self._record)]
         await update_alerts(services.store, findings, sinks, now, has_cleared)
+
+    async def recall_spending(self, config: Config) -> None:
+        """Tells the budgets what was spent before they were first enforced here."""
+        services, today = self._services, day_of(self._services.clock(), config.timezone)
+
+        def read() -> list[tuple[Budget, int]]:
+            from tokenweir.reports.queries import Queries
+
+            with services.ledger.sync().connect() as connection:
+                return Queries(connection, config).budgets(today)
+
+        if config.budgets():
+            with suppress(LedgerError, TimeoutError):  # the next check will report it
+                booked = await asyncio.wait_for(in_own_thread(read), _READ_SECONDS)
+                services.budgets.catch_up(booked, today)
 
     async def _read(self, config: Config, now: float) -> Reading | None:
         """A database that hangs holds one thread, and delays no alert about itself."""

@@ -1,5 +1,9 @@
 import hashlib
 
+import pytest
+
+from tests.support.messages import user
+
 APPS = {
     "shop": {"keys": ["shop-key"]},
     "desk": {"keys": ["sha256:" + hashlib.sha256(b"desk-key").hexdigest()]},
@@ -38,3 +42,62 @@ async def test_metrics_off_loopback_need_the_admin_token(start_proxy):
     assert (await guarded.client.get("/metrics")).status == 401
     headers = {"Authorization": "Bearer open-sesame"}
     assert (await guarded.client.get("/metrics", headers=headers)).status == 200
+
+
+@pytest.mark.parametrize(
+    "reference",
+    [
+        b'"input": [{"type": "file", "file": {"file_id": "file-1"}}]',
+        b'"input": [{"file\\u005fid" : "file-1"}]',
+        b'"previous_response_id": "resp_1"',
+        b'"conversation": {"id": "conv_1"}',
+    ],
+)
+async def test_a_shared_key_refers_to_stored_things_only_where_allowed(start_proxy, reference):
+    trusted = {"keys": ["trusted-key"], "paths": ["files*", "responses*", "conversations*"]}
+    proxy = await start_proxy({"api_key": "sk-vendor"}, apps=APPS | {"trusted": trusted})
+    body = b'{"model": "strong", "messages": [{"role": "user", "content": "x"}], %b}' % reference
+
+    async def status(method, path, key):
+        headers = {"Authorization": f"Bearer {key}"}
+        return (await proxy.client.request(method, path, data=body, headers=headers)).status
+
+    assert await status("POST", "/v1/chat/completions", "shop-key") == 403
+    assert await status("POST", "/v1/chat/completions", "trusted-key") == 200
+    assert await status("POST", "/v1/files", "trusted-key") == 200
+    assert await status("GET", "/v1/chat/completions", "trusted-key") == 403
+    assert await status("GET", "/v1/organization/admin_api_keys", "trusted-key") == 403
+    quoting = await proxy.chat([user(reference.decode())], key="shop-key")
+    assert quoting.status == 200
+
+
+async def test_an_app_keeps_to_its_models(start_proxy):
+    proxy = await start_proxy(apps={"default": {"models": ["che*"]}})
+    calls = [
+        proxy.chat(model="cheap"),
+        proxy.chat(model="strong"),
+        proxy.chat(model="cheap", models=["strong"]),
+        proxy.client.post("/v1/embeddings", json={"model": "strong"}),
+        proxy.client.post("/v1/images/generations", json={}),
+    ]
+    assert [(await each).status for each in calls] == [200, 403, 403, 403, 403]
+
+
+@pytest.mark.parametrize(
+    ("trusted", "forwarded", "status"),
+    [
+        ([], "10.1.1.1", 403),
+        (["127.0.0.1"], "10.1.1.1", 200),
+        (["127.0.0.1"], "10.1.1.1, 192.0.2.1", 403),
+        (["127.0.0.1"], "nonsense", 403),
+    ],
+)
+async def test_an_app_keeps_to_its_addresses(start_proxy, trusted, forwarded, status):
+    apps = {"default": {"addresses": ["10.0.0.0/8"]}}
+    proxy = await start_proxy(apps=apps, trusted_proxies=trusted)
+    assert (await proxy.chat(headers={"X-Forwarded-For": forwarded})).status == status
+
+
+@pytest.mark.parametrize("header", [{"Host": "rebound.example"}, {"Origin": "http://a.example"}])
+async def test_the_open_dashboard_refuses_other_names_and_origins(proxy, header):
+    assert (await proxy.client.get("/api/report", headers=header)).status == 403

@@ -6,7 +6,9 @@ import urllib.error
 import urllib.request
 from pathlib import Path
 
+import jsonschema_rs
 import pytest
+from ruamel.yaml import YAML
 from typer.testing import CliRunner
 
 from tests.support.processes import free_port, running
@@ -61,3 +63,30 @@ async def test_report_and_check_read_the_ledger_of_a_running_proxy(start_replica
     assert run("report", "--format", "csv").stdout_bytes.count(b"\r\n") == 2
     assert "2027-01, or `last`" in run("report", "--month", "May").stderr
     assert '"home-made": {input: PRICE' in run("check").stdout
+
+
+def test_init_writes_the_shipped_config_with_a_schema_and_overwrites_nothing(tmp_path):
+    config = tmp_path / "config.yaml"
+    assert CliRunner().invoke(app, ["init", "--config", str(config)]).exit_code == 0
+    assert config.read_text().partition("\n")[2] == (ROOT / "config.yaml").read_text()
+    schema = jsonschema_rs.validator_for(json.loads((tmp_path / "config.schema.json").read_text()))
+    settings = YAML(typ="safe").load(config)
+    assert schema.is_valid(settings | {"policies": {"history": "off"}})
+    assert not schema.is_valid(settings | {"policies": {"histroy": "off"}})
+    config.write_text("mine")
+    assert CliRunner().invoke(app, ["init", "--config", str(config)]).exit_code == 1
+    assert config.read_text() == "mine"
+
+
+async def test_a_new_key_opens_its_app(start_proxy):
+    printed = CliRunner().invoke(app, ["keys", "new"]).stdout
+    key, digest = re.search(r"(tw-\S+).*(sha256:\w+)", printed, re.DOTALL).groups()
+    proxy = await start_proxy(apps={"default": {"keys": [digest]}})
+    assert [(await proxy.chat(key=each)).status for each in (key, digest)] == [200, 401]
+
+
+def test_workers_say_that_they_need_redis():
+    outcome = CliRunner().invoke(
+        app, ["serve", "--workers", "2", "--config", str(ROOT / "config.yaml")]
+    )
+    assert (outcome.exit_code, "needs Redis" in outcome.stderr) == (1, True)

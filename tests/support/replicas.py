@@ -50,6 +50,12 @@ class Replica:
     def log(self):
         return (self.folder / "log").read_text()
 
+    async def metric(self, name):
+        lines = (await self.get("/metrics")).splitlines()
+        return sum(
+            float(line.split()[-1]) for line in lines if line.startswith(f"tokenweir_{name}")
+        )
+
     async def get(self, path):
         async with self._http.get(self.url + path) as response:
             return await response.text()

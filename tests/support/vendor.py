@@ -1,5 +1,7 @@
 """A loopback vendor that records what it gets, and answers as a test tells it to."""
 
+import asyncio
+import itertools
 import json
 from dataclasses import dataclass
 
@@ -70,6 +72,25 @@ async def respond(request, body, content="Hello.", finish="stop"):
     return response
 
 
+async def bill_the_cap(request, body):
+    """Answers slowly, with as many tokens as it may."""
+    await asyncio.sleep(0.05)
+    usage = {"prompt_tokens": 10, "completion_tokens": body.get("max_tokens", 5000)}
+    return web.json_response(completion(usage=usage, model=body["model"]))
+
+
+def failing(status, times=None, **headers):
+    """An answer that fails so many times, and then works."""
+    failures = itertools.count(1)
+
+    async def answer(request, body):
+        if times is not None and next(failures) > times:
+            return await respond(request, body)
+        return web.json_response({"error": {"message": "no"}}, status=status, headers=headers)
+
+    return answer
+
+
 class Vendor:
     def __init__(self):
         self.received = []
@@ -79,10 +100,10 @@ class Vendor:
     def last(self):
         return self.received[-1]
 
-    async def start(self, aiohttp_server):
+    async def start(self, aiohttp_server, **options):
         app = web.Application(client_max_size=2**28)
         app.router.add_route("*", "/{path:.*}", self._handle)
-        self.url = str((await aiohttp_server(app)).make_url("/v1"))
+        self.url = str((await aiohttp_server(app, **options)).make_url("/v1"))
         return self
 
     async def _handle(self, request):

@@ -8,7 +8,7 @@ import functools
 import re
 from collections.abc import Awaitable, Callable, Collection
 
-from tokenweir_policies.contract import Change, Policy, Turn
+from tokenweir_policies.contract import Change, Count, Policy, Turn
 from tokenweir_policies.conversation import Conversation, starts_group, total_tokens
 from tokenweir_policies.history import pricing
 from tokenweir_policies.history.facts import pin, unread_bytes
@@ -399,7 +399,9 @@ class Draft:
         cost = pricing.new_input_cost(turn, count_tokens(recalled))
         checkpoint = prefix_digests(self.full, max(self.state.cut, self.state.noted))
         key = store_key(turn.scope, b"recalled", checkpoint)
-        [spent] = await turn.store.count([(key, round(cost), turn.tariff.cache.lifetime_seconds)])
+        [spent] = await turn.store.count(
+            [Count(key, round(cost), turn.tariff.cache.lifetime_seconds)]
+        )
         return spent >= pricing.reopening_cost(turn, self.full, self.state.last_whole)
 
 

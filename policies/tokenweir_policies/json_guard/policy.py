@@ -46,7 +46,7 @@ def _as_json_text(given: Any) -> str:
     return text
 
 
-JsonText = Annotated[str, BeforeValidator(_as_json_text)]
+JsonText = Annotated[str, BeforeValidator(_as_json_text, json_schema_input_type=Any)]
 
 
 class JsonGuardSettings(PolicySettings):

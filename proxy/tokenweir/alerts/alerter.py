@@ -39,7 +39,7 @@ async def update_alerts(
     else:
         return
     try:
-        [stored] = await store.get_many([_STATE])
+        stored = await store.get_latest(_STATE)
         alerts = _merge(_decode(stored) if stored else [], findings, now, has_cleared)
         try:
             await asyncio.gather(*(_tell(sink, alerts) for sink in sinks))

@@ -11,8 +11,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import aiohttp
 import msgspec
+from yarl import URL
 
 from tokenweir.alerts.model import SEVERITIES, Alert
+from tokenweir.outbound import proxy_for
 
 if TYPE_CHECKING:
     from apprise import Apprise
@@ -136,7 +138,10 @@ async def _post(
     http: aiohttp.ClientSession, url: str, body: bytes, headers: dict[str, str]
 ) -> None:
     headers = headers | {"Content-Type": "application/json"}
-    async with http.post(url, data=body, headers=headers, allow_redirects=False) as response:
+    proxy = proxy_for(URL(url))
+    async with http.post(
+        url, data=body, headers=headers, proxy=proxy, allow_redirects=False
+    ) as response:
         if response.status // 100 != 2:
             raise NotDelivered(f"it answered {response.status}")
 

@@ -58,6 +58,10 @@ def url_with(*schemes: str) -> AfterValidator:
             raise ValueError(
                 "write a URL that starts with " + " or ".join(f"{s}://" for s in schemes)
             )
+        try:
+            urlsplit(url.get_secret_value()).port  # noqa: B018
+        except ValueError:
+            raise ValueError("check the host and port, and percent-encode a password") from None
         return url
 
     return AfterValidator(check)

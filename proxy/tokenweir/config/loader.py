@@ -3,6 +3,7 @@
 import difflib
 import os
 import re
+import ssl
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, get_args, get_origin
@@ -48,18 +49,30 @@ def load_config(
     except ValidationError as error:
         unset = {location for location, _ in mistakes}
         mistakes += [each for each in map(_explain, error.errors()) if each[0] not in unset]
+    folder = (path or Path("_")).parent
+    mistakes = mistakes or list(_unusable_authorities(config, folder))
     if mistakes:
         raise ConfigError("\n".join(_describe(path, document, *each) for each in mistakes))
-
-    updates: dict[str, Any] = {
-        "data_dir": (path or Path("_")).parent / config.data_dir.expanduser()
+    upstreams = {
+        name: each.model_copy(
+            update={
+                "cheap_model": cheap_model or each.cheap_model,
+                "ca_file": each.ca_file and folder / each.ca_file,
+            }
+        )
+        for name, each in config.upstreams.items()
     }
-    if cheap_model:
-        updates["upstreams"] = {
-            name: each.model_copy(update={"cheap_model": cheap_model})
-            for name, each in config.upstreams.items()
-        }
-    return config.model_copy(update=updates)
+    data_dir = folder / config.data_dir.expanduser()
+    return config.model_copy(update={"data_dir": data_dir, "upstreams": upstreams})
+
+
+def _unusable_authorities(config: Config, folder: Path) -> Iterator[Mistake]:
+    for name, upstream in config.upstreams.items():
+        try:
+            if upstream.ca_file:
+                ssl.create_default_context(cafile=folder / upstream.ca_file)
+        except OSError as error:
+            yield ("upstreams", name, "ca_file"), f"{error.strerror}; name a PEM file"
 
 
 def _read_yaml(path: Path) -> Mapping[str, Any]:

@@ -8,7 +8,6 @@ from pydantic import Field, SecretStr, create_model, model_validator
 
 from tokenweir.config.alerts import AlertSettings
 from tokenweir.config.fields import (
-    BaseUrl,
     Location,
     Name,
     Secret,
@@ -16,13 +15,15 @@ from tokenweir.config.fields import (
     Timezone,
     url_with,
 )
+from tokenweir.config.limits import Deadline, LimitSettings, Network
 from tokenweir.config.money import USD, Budget, BudgetSettings, Currency, Period, PriceSettings
 from tokenweir.config.presets import PRESETS
+from tokenweir.config.upstream import UpstreamSettings
 from tokenweir_policies.chain import ORDER, Chain
 from tokenweir_policies.contract import Mode, PolicySettings, Settings, UserSpan
-from tokenweir_policies.costs import CacheMode
 
 DEFAULT_APP = "default"
+_REDIS_SCHEMES = "redis rediss valkey valkeys redis+cluster rediss+cluster unix".split()
 
 if TYPE_CHECKING:
     Policies = Settings
@@ -32,23 +33,6 @@ else:
         __base__=Settings,
         **{policy.name: (policy.settings_type, policy.settings_type()) for policy in ORDER},
     )
-
-
-class UpstreamSettings(Settings):
-    base_url: BaseUrl
-    """The vendor's base URL, as its own SDK would take it."""
-    api_key: Secret | None = None
-    """The vendor's key. Without one, each caller's own key is forwarded."""
-    models: list[str] = Field(default=["*"], min_length=1)
-    """Requested models that go here. An exact name wins, then the longest pattern."""
-    cheap_model: str | None = None
-    """Takes chit-chat and writes summaries. Without one, the request's own model does both."""
-    prompt_cache: CacheMode | None = None
-    """How the vendor caches prompts. By default, what is known of the vendor and model."""
-    cache_min_tokens: int | None = Field(default=None, ge=0)
-    """The shortest prefix that the vendor caches, if not the known one."""
-    cache_lifetime_seconds: float | None = Field(default=None, gt=0)
-    """How long the vendor keeps an unused prefix, if not the known time."""
 
 
 class TeamSettings(Settings):
@@ -61,8 +45,18 @@ class AppSettings(Settings):
     """Who pays."""
     keys: list[Secret] = Field(default_factory=list)
     """Keys that this app calls with, as they are or as `sha256:HEX`. They are never forwarded."""
+    models: list[str] | None = None
+    """Names or patterns of the only models that it may ask for."""
+    addresses: list[Network] | None = None
+    """The only client addresses or ranges that it may call from."""
+    paths: list[str] = Field(default_factory=list)
+    """With a shared vendor key, the paths to stored data that it may use, such as `files*`."""
     budget: BudgetSettings | None = None
     """What this app may spend."""
+    limits: LimitSettings = LimitSettings()
+    """How much it may send."""
+    deadline: Deadline | None = None
+    """How long its users will wait for a model."""
     alert_request_tokens: int | None = Field(default=None, ge=1)
     """Its own `alerts.request_tokens`."""
     preset: Literal["support"] | None = None
@@ -85,6 +79,9 @@ class Config(Settings):
     """Where state is kept. A relative path starts at the config file's folder."""
     timezone: Timezone = "UTC"
     """Where a day starts, for budgets, reports and alerts."""
+    redis_url: Annotated[SecretStr, url_with(*_REDIS_SCHEMES)] | None = None
+    """Redis or Valkey, for several workers or replicas. `rediss://` is TLS, and
+    `redis+cluster://` a cluster."""
     ledger_url: (
         Annotated[SecretStr, url_with("postgresql", "postgres", "postgresql+psycopg")] | None
     ) = None
@@ -97,6 +94,15 @@ class Config(Settings):
     """Guards `/dashboard`, `/api` and `/metrics`. Off loopback, they are closed without one."""
     max_body_mb: float = Field(default=64, gt=0)
     """The largest request, after decompression."""
+    max_in_flight_mb: float = Field(default=512, gt=0)
+    """Request bodies that one worker holds at once. Past it, a request is refused with 503."""
+    trusted_proxies: list[Network] = Field(default_factory=list)
+    """Load balancers whose `X-Forwarded-For` names the client."""
+    drain_notice_seconds: float | None = Field(default=None, ge=0)
+    """How long after SIGTERM new requests are still taken, while `/readyz` fails. By default 5,
+    or 0 on loopback."""
+    drain_seconds: float = Field(default=600, ge=0)
+    """How long requests in flight may then take."""
     state_mb: float = Field(default=128, ge=1)
     """Room for conversation records and summaries. Past it, the longest unused go."""
     state_idle_hours: float = Field(default=24, gt=0)
@@ -139,6 +145,13 @@ class Config(Settings):
                     ("upstreams", name, "api_key"),
                     "anyone who reaches the proxy could spend this key; add an app with `keys`, "
                     "or remove api_key to forward each caller's own",
+                )
+            if (spare := upstream.failover) and spare.upstream not in (None, *self.upstreams):
+                location = "upstreams", name, "failover", "upstream"
+                raise SettingError(location, f"name one of: {', '.join(self.upstreams)}")
+            if spare and spare.upstream in (None, name) and not spare.model:
+                raise SettingError(
+                    ("upstreams", name, "failover"), "name another upstream or a model"
                 )
         for name in self.teams.keys() - {app.team for app in self.apps.values()}:
             raise SettingError(

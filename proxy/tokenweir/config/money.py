@@ -50,7 +50,7 @@ class BudgetSettings(Settings):
     monthly: Money | None = None
     """As `monthly_usd`, in the top-level `currency`."""
     when_spent: Literal["refuse", "cheap_model", "alert"] = "refuse"
-    """`refuse` answers 402. The other two go on spending."""
+    """`refuse` answers 402, and so does `cheap_model` for a call that has none."""
     allow_unpriced: bool = False
     """Lets through calls whose cost cannot be known, while the budget has room."""
 

@@ -1,6 +1,7 @@
 """The ledger's database, SQLite or PostgreSQL, and every write to it."""
 
 import functools
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from itertools import chain
@@ -21,6 +22,7 @@ from tokenweir.private_files import private_file, setting_up
 _ROWS_PER_STATEMENT = 100
 _RECENT_SECONDS = 9 * 86_400
 _PRUNED_AT_ONCE_SECONDS = 3600
+_UPGRADING = threading.Lock()  # Alembic keeps its state in module variables
 _MIGRATION_LOCK = 0x746F6B656E
 # A silent network must not hold a connection for good.
 _POSTGRES_TIMEOUTS = {"connect_timeout": 5, "keepalives_idle": 10, "tcp_user_timeout": 30_000}
@@ -144,7 +146,8 @@ def _upgrade(connection: sa.Connection) -> None:
     settings = config.Config(attributes={"connection": connection})
     folder = str(Path(__file__).with_name("migrations"))
     settings.set_main_option("script_location", folder.replace("%", "%%"))
-    command.upgrade(settings, "head")
+    with _UPGRADING:
+        command.upgrade(settings, "head")
 
 
 def _sqlite_engine(path: Path) -> sa.Engine:

@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+import signal
+import socket
 import sys
 import tempfile
 import time
@@ -13,7 +15,7 @@ from tokenweir import headers
 from tokenweir.config.model import Config
 from tokenweir.server import PROXY, create_app
 from tokenweir.services import Services
-from tokenweir.serving import listening, stop_signal
+from tokenweir.serving import listening, on_signal
 from tokenweir.simulation import demo_traffic
 from tokenweir.simulation.demo_traffic import LARGE, SMALL
 from tokenweir.simulation.vendor import SimulatedVendor, filler, on_loopback
@@ -35,9 +37,9 @@ class Clock:
         return self.past or time.time()
 
 
-async def run_demo(port: int) -> None:
+async def run_demo(listener: socket.socket) -> None:
     logging.disable(logging.ERROR)  # the dashboard shows the alerts
-    clock, stopping = Clock(), stop_signal()
+    clock, stopping = Clock(), on_signal(signal.SIGINT, signal.SIGTERM)
     vendor = SimulatedVendor(dict.fromkeys((LARGE, SMALL), PromptCache()), _write, clock)
     with tempfile.TemporaryDirectory(prefix="tokenweir-demo-") as folder:
         async with on_loopback(vendor.app()) as vendor_url:
@@ -51,7 +53,8 @@ async def run_demo(port: int) -> None:
                 | {"data_dir": Path(folder), "log_requests": False}
             )
             app = create_app(config, clock=clock, notice=NOTICE)
-            async with listening(app, config, "127.0.0.1", port) as url:
+            async with listening(app, config, listener) as site:
+                url = site.name
                 print(f"{NOTICE}\nSending {demo_traffic.DAYS} days of traffic…", file=sys.stderr)
                 await _send_traffic(url, app[PROXY].services, clock, stopping)
                 print(

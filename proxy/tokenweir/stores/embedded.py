@@ -75,6 +75,9 @@ class EmbeddedStore:
             for key in keys
         ]
 
+    async def get_latest(self, key: bytes) -> bytes | None:
+        return self._get(key)
+
     def put(self, key: bytes, value: bytes, seconds: float | None = None) -> None:
         if seconds is not None:
             self._brief.put(key, value, seconds)
@@ -84,7 +87,8 @@ class EmbeddedStore:
         now, size = self._clock(), len(value) + _ENTRY_OVERHEAD_BYTES
         self._entries[key] = value, now
         self._bytes += size
-        self._writes.add((key, value, now), size)
+        if self._file:
+            self._writes.add((key, value, now), size)
         while self._bytes > self._max_bytes:
             self._drop_oldest()
 
@@ -101,13 +105,19 @@ class EmbeddedStore:
         return True
 
     async def count(self, counts: Sequence[Count]) -> list[int]:
+        return self._count(counts)
+
+    def add(self, counts: Sequence[Count]) -> None:
+        self._count(counts)
+
+    def _count(self, counts: Sequence[Count]) -> list[int]:
         counters, now, totals = self._counters, self._clock(), []
-        for key, amount, seconds in counts:
+        for key, amount, seconds, at_least in counts:
             value, until = counters.pop(key, (0, 0))
             if until <= now:
                 value, until = 0, now + seconds
-            counters[key] = value + amount, until
-            totals.append(value + amount)
+            totals.append(value := max(0, max(value, at_least) + amount))
+            counters[key] = value, until
         while len(counters) > _MOST_COUNTERS:
             counters.popitem(last=False)
         return totals
@@ -139,7 +149,8 @@ class EmbeddedStore:
     def _drop_oldest(self) -> None:
         key, (value, _) = self._entries.popitem(last=False)
         self._bytes -= len(value) + _ENTRY_OVERHEAD_BYTES
-        self._writes.add((key, None, 0), _ENTRY_OVERHEAD_BYTES)
+        if self._file:
+            self._writes.add((key, None, 0), _ENTRY_OVERHEAD_BYTES)
 
     def _write(self, writes: list[Write]) -> None:
         if self._file:

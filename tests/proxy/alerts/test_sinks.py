@@ -1,22 +1,15 @@
 import asyncio
 import hmac
 import json
-import time
 
 import aiohttp
 import pytest
 from aiohttp import web
 
+from tests.support.clock import Clock
 from tests.support.processes import free_port, program, running
 from tests.support.vendor import Vendor
 from tokenweir.config.alerts import AlertSettings
-
-
-class Clock:
-    ahead = 0
-
-    def __call__(self):
-        return time.time() + self.ahead
 
 
 @pytest.fixture
@@ -118,3 +111,13 @@ async def test_a_real_alertmanager_receives_an_alert(alerting, tmp_path):
             [alert] = await response.json()
     assert alert["labels"].items() >= {"alertname": "large_request", "severity": "warning"}.items()
     assert alert["annotations"]["scene"] == "orders"
+
+
+async def test_replicas_send_an_alert_once(start_proxy, receiver, redis, postgres, tmp_path):
+    alerts = {"request_tokens": 1000, "webhooks": [{"url": receiver.url}]}
+    fleet = {"redis_url": redis.url, "ledger_url": postgres.new_database(), "alerts": alerts}
+    replicas = [await start_proxy(**fleet, data_dir=tmp_path / name) for name in "ab"]
+    for _ in range(2):
+        await asyncio.gather(*(replica.chat() for replica in replicas))
+        await asyncio.gather(*map(check, replicas))
+    assert heard(receiver) == [["firing"]]

@@ -4,7 +4,7 @@ import signal
 from tests.support.books import entry
 from tests.support.processes import until
 from tokenweir.headers import REQUEST_ID
-from tokenweir.ledger.writer import SPOOL_SECONDS
+from tokenweir.ledger.writer import MAX_ROWS_IN_MEMORY, SPOOL_SECONDS
 
 
 async def send(replica, count):
@@ -65,3 +65,23 @@ async def test_a_long_outage_holds_no_rows_in_memory(start_proxy, postgres):
     await until(lambda: "ledger" not in troubles)
     report = await (await proxy.client.get("/api/report")).json()
     assert (report["totals"]["requests"], report["totals"]["lost_rows"]) == (30_001, 0)
+
+
+async def test_rows_lost_to_a_full_disk_stay_in_the_totals_and_are_marked(proxy):
+    ledger, troubles = proxy.services.ledger, proxy.services.health.troubles
+
+    def allow_pages(count):
+        with ledger._flushing:
+            ledger._spool._file.execute(f"PRAGMA max_page_count = {count}")
+
+    allow_pages(1)
+    for count in (MAX_ROWS_IN_MEMORY, 500):
+        ledger._entries.extend([entry(proxy.services.clock()) for _ in range(count)])
+        await until(lambda: "disk" in troubles and not ledger._entries)
+    allow_pages(10**6)
+    await until(lambda: not troubles)
+    report = await (await proxy.client.get("/api/report")).json()
+    assert report["totals"]["cost_usd"] == MAX_ROWS_IN_MEMORY + 500
+    assert report["notes"] == [
+        "500 calls are in the totals, but their own rows were lost to a full disk."
+    ]

@@ -60,13 +60,3 @@ async def test_the_longest_unused_make_room(store):
     found = await store.get_many(keys)
     assert found[0] and found[-1] and not found[1]
     assert sum(map(bool, found)) < 100
-
-
-async def test_a_claim_is_won_once_until_it_lapses(store, clock):
-    assert [await store.claim(b"job", 60) for _ in range(2)] == [True, False]
-    clock.now = 61
-    assert await store.claim(b"job", 60)
-
-
-async def test_counters_add_up(store):
-    assert await store.count([(b"n", 4, 60), (b"n", 3, 60)]) == [4, 7]

@@ -1,0 +1,1 @@
+"""What an operator allows: budgets, rates and load. No header skips these."""

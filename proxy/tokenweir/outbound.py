@@ -1,0 +1,28 @@
+"""Outgoing connections."""
+
+import urllib.request
+
+import aiohttp
+from yarl import URL
+
+from tokenweir.access import is_loopback
+
+
+def open_session() -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(
+        # No limit on connections: calls take minutes, and must not queue behind each other.
+        connector=aiohttp.TCPConnector(limit=0),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        skip_auto_headers=("Content-Type",),
+        max_line_size=65_536,
+        max_field_size=65_536,
+    )
+
+
+def proxy_for(url: URL) -> str | None:
+    """By `HTTPS_PROXY` and `NO_PROXY`. aiohttp would read them anew, in a thread, for each call."""
+    host = url.host or ""
+    if is_loopback(host) or urllib.request.proxy_bypass(host):
+        return None
+    proxy = urllib.request.getproxies().get(url.scheme)
+    return proxy if not proxy or "://" in proxy else f"http://{proxy}"

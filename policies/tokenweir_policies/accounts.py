@@ -30,7 +30,7 @@ def saving(turn: Turn, usage: Usage, cost: int) -> Saving:
     baseline = turn.tariff.bill(_direct_usage(turn, usage))
     rest = baseline - cost
     if removed.pop(PromptCache.name, None) is not None:
-        shares[PromptCache.name] = turn.tariff.bill(usage._replace(cached=0, written=0)) - cost
+        shares[PromptCache.name] = turn.tariff.bill(_as_client_caches(turn, usage)) - cost
         rest -= shares[PromptCache.name]
     token_price = turn.tariff.bill(usage._replace(output=0)) / max(1, usage.input)
     for name, share in _split(rest, removed, token_price).items():
@@ -85,7 +85,8 @@ def repeat_cost(turn: Turn, usage: Usage) -> int:
 def expected_usage(turn: Turn, scale: float = 1, reused_tokens: int | None = None) -> Usage:
     """The input that the vendor should report for `turn.prompt`."""
     tokens, minimum = round(turn.prompt.tokens * scale), turn.tariff.cache.min_tokens
-    if not _is_cached(turn, turn.prompt.has_markers) or tokens < minimum:
+    is_cached = _is_cached(turn, turn.prompt.has_markers) and not turn.prompt.options.skips_cache
+    if not is_cached or tokens < minimum:
         return Usage(tokens)
     reused = min(tokens, round((reused_tokens or turn.reused_tokens) * scale))
     cached = reused if reused >= minimum else 0
@@ -104,6 +105,12 @@ def _is_cached(turn: Turn, has_markers: bool) -> bool:
     return mode == "automatic" or (mode == "markers" and has_markers)
 
 
+def _as_client_caches(turn: Turn, usage: Usage) -> Usage:
+    """Without our markers nothing is cached; without our opting out, all of it is written."""
+    is_written = turn.prompt.options.skips_cache and usage.input >= turn.tariff.cache.min_tokens
+    return usage._replace(cached=0, written=usage.input if is_written else 0)
+
+
 def _direct_usage(turn: Turn, usage: Usage) -> Usage:
     """The usage of the client's own request, with the cache discount that it would have had."""
     # Vendors' tokenizers differ from ours, and attachments are guessed, so sizes are scaled.
@@ -111,7 +118,7 @@ def _direct_usage(turn: Turn, usage: Usage) -> Usage:
     tokens = max(0, usage.input + round((turn.original.tokens - turn.prompt.tokens) * scale))
     minimum = turn.tariff.cache.min_tokens
     if PromptCache.name in turn.acted:
-        return usage._replace(input=tokens, cached=0, written=0)
+        return _as_client_caches(turn, usage._replace(input=tokens))
     caches = _is_cached(turn, turn.original.has_markers) and tokens >= minimum
     if not caches and not usage.cached:
         return usage._replace(input=tokens, written=0)

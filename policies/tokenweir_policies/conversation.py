@@ -82,6 +82,9 @@ class Options(NamedTuple):
     """Asks for something that only the model named can give, such as log probabilities."""
     has_hidden_history: bool = False
     """The vendor holds earlier turns that the request does not show."""
+    is_deferred: bool = False
+    """The client fetches the answer later, so the reply says nothing of its cost."""
+    skips_cache: bool = False
 
 
 class Choice(NamedTuple):

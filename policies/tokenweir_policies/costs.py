@@ -45,6 +45,8 @@ class PromptCache(NamedTuple):
     mode: CacheMode = "automatic"
     min_tokens: int = 1024
     lifetime_seconds: float = 1800
+    can_be_skipped: bool = False
+    """A request can tell the vendor not to write it to the cache."""
 
 
 @dataclass(frozen=True, slots=True)

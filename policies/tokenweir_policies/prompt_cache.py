@@ -16,7 +16,8 @@ _COUNTING_MARGIN = 0.75
 
 
 class PromptCacheSettings(PolicySettings):
-    pass
+    single_use: bool = False
+    """No prompt of this app comes twice, so none is worth the charge for caching it."""
 
 
 class Note(msgspec.Struct, frozen=True):
@@ -34,6 +35,8 @@ class PromptCache(Policy[PromptCacheSettings]):
 
     async def on_request(self, turn: Turn) -> Change | None:
         prompt, tariff = turn.prompt, turn.tariff
+        if self.settings.single_use:
+            return _skip_cache(turn)
         if tariff.cache.mode != "markers" or not tariff.rewards_reuse or turn.diverted_by:
             return None
         min_tokens = tariff.cache.min_tokens * _COUNTING_MARGIN
@@ -57,6 +60,15 @@ class PromptCache(Policy[PromptCacheSettings]):
         if not any(marked):
             return Change(prompt, "nothing shows yet that this prefix will be reused", note)
         return Change(prompt.with_messages(messages), reason, note)
+
+
+def _skip_cache(turn: Turn) -> Change | None:
+    prompt, (mode, min_tokens, _, can_be_skipped) = turn.prompt, turn.tariff.cache
+    if mode != "automatic" or not can_be_skipped or turn.diverted_by or prompt.has_markers:
+        return None
+    if prompt.tokens < min_tokens * _COUNTING_MARGIN:
+        return None
+    return Change(prompt.with_options(skips_cache=True), "skipped the charge for a cache write")
 
 
 def _is_first_tool_round(prompt: Conversation) -> bool:

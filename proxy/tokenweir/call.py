@@ -11,15 +11,17 @@ from msgspec import Raw
 from tokenweir import headers
 from tokenweir.access import Caller
 from tokenweir.accounting import Entry
-from tokenweir.dialects.wire import read_field
+from tokenweir.dialects.wire import join_body, read_field, split_body
 from tokenweir.errors import ApiError
 from tokenweir.labels import label
 from tokenweir.limits.allowance import Allowance
 from tokenweir.limits.load import overloaded
 from tokenweir.outlet import ClientOutlet
 from tokenweir.reply import Reply
+from tokenweir.route import Route
 from tokenweir.services import Services
 from tokenweir.shared_keys import check_shared_use
+from tokenweir.transports.openai import Outgoing
 from tokenweir.upstreams import Upstream, Upstreams
 from tokenweir_policies.records import store_key
 
@@ -31,8 +33,7 @@ _RETRIED_SECONDS = 60
 @dataclass(slots=True)
 class Call:
     request: web.BaseRequest
-    tail: str
-    """The path after `/v1`, with its query."""
+    route: Route
     body: bytes
     caller: Caller
     entry: Entry
@@ -41,6 +42,16 @@ class Call:
     upstreams: Upstreams
     services: Services
     max_body_bytes: int
+
+    def drop_azure_style(self) -> None:
+        """From here on the key is a bearer token, and the deployment is the model."""
+        given, deployment = self.caller.headers, self.route.deployment
+        if key := given.popall("api-key", None):
+            given.setdefault("Authorization", f"Bearer {key[0]}")
+        if deployment and self.body.startswith(b"{"):
+            fields, has_stand_ins = split_body(self.body)
+            if read_field(fields, "model", str) != deployment:
+                self.body = join_body({**fields, "model": deployment}, has_stand_ins)
 
     def upstream_for(self, model: str, fields: Mapping[str, Raw]) -> Upstream:
         """Notes what the request asks for, and refuses what its app may not."""
@@ -61,10 +72,11 @@ class Call:
     async def send(self, upstream: Upstream, model: str, body: bytes, *, may_retry: bool) -> Reply:
         """Tries again after a fault that may pass, unless the client would do so as well."""
         retries, tried = upstream.settings.retries if may_retry else 0, 0
+        outgoing = await upstream.transport.prepare(self.route, model, self.caller.headers, body)
         while True:
             outcome: Reply | ApiError
             try:
-                outcome = await self._attempt(upstream, model, body)
+                outcome = await self._attempt(upstream, model, outgoing)
                 if outcome.status not in VENDOR_FAULTS:
                     return outcome
                 await outcome.whole(self.max_body_bytes)
@@ -80,7 +92,7 @@ class Call:
             await asyncio.sleep(BACKOFF_SECONDS * 3**tried * random.uniform(0.5, 1))
             tried += 1
 
-    async def _attempt(self, upstream: Upstream, model: str, body: bytes) -> Reply:
+    async def _attempt(self, upstream: Upstream, model: str, outgoing: Outgoing) -> Reply:
         entry, breakers, name = self.entry, self.services.breakers, upstream.name
         entry.upstream = name
         if (most := upstream.settings.max_concurrent) and upstream.dealings.calls >= most:
@@ -88,13 +100,7 @@ class Call:
         breakers.admit(name, model)
         entry.attempts += 1
         try:
-            reply = await upstream.send(
-                self.services.http,
-                self.request.method,
-                self.tail,
-                self.caller.headers,
-                body or None,
-            )
+            reply = await upstream.send(self.services.http, self.request.method, outgoing)
         except ApiError:
             breakers.failed(name, model)
             raise

@@ -1,6 +1,7 @@
 """One request that gets policies: through them, to the vendor and back."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import closing, suppress
 
 from multidict import CIMultiDict
@@ -8,12 +9,14 @@ from multidict import CIMultiDict
 from tokenweir.call import Call
 from tokenweir.config.limits import Deadline
 from tokenweir.dialects.apis import Api
-from tokenweir.dialects.replies import EVENT_STREAM, UNREADABLE, EventStream, Metering
+from tokenweir.dialects.metering import Metering, read_metering
+from tokenweir.dialects.replies import EVENT_STREAM, UNREADABLE, EventStream
 from tokenweir.dialects.wire import split_body
 from tokenweir.errors import ApiError
 from tokenweir.flights import Result
 from tokenweir.outlet import Outlet
 from tokenweir.plan import Plan
+from tokenweir.relay import relay
 from tokenweir.reply import Reply, broke_off
 from tokenweir.settlement import settle, settle_local
 from tokenweir_policies import accounts, chain
@@ -25,7 +28,12 @@ from tokenweir_policies.tokens import count_tokens
 
 
 async def complete(call: Call, api: Api) -> None:
+    if api.local_ids:
+        call.body = await api.local_ids.resolve(call.body, call.services.store, call.caller.scope)
     body = split_body(call.body)
+    if not api.requests.can_read(body.fields):
+        await relay(call)
+        return
     request = await api.requests.read(body.fields)
     plan = Plan(call, api, body, request)
     await plan.decide()
@@ -58,6 +66,8 @@ class Exchange:
         request = self._plan.request
         self._entry.status, self._entry.outcome = 200, outcome
         answer, kind = self._replies.compose(request, text), "application/json"
+        if local_ids := self._plan.api.local_ids:
+            local_ids.remember(request, answer, self._call.services.store, self._call.caller.scope)
         if request.options.is_stream:
             answer, kind = self._replies.to_events(request, answer), EVENT_STREAM
         outlet.send(200, CIMultiDict({"Content-Type": kind}), answer)
@@ -86,7 +96,7 @@ class Exchange:
             reply = await (self._send_by(deadline) if deadline else plan.send())
         except (asyncio.CancelledError, TimeoutError, ApiError) as error:
             if entry.attempts and (not isinstance(error, ApiError) or error.status == 504):
-                self._settle(Metering(), 0)  # the vendor bills for what it has read
+                self._settle(Metering(), lambda: 0)  # the vendor bills for what it has read
             if deadline and isinstance(error, TimeoutError):
                 return self._miss(deadline, outlet)
             raise
@@ -108,8 +118,7 @@ class Exchange:
         try:
             answer = await reply.whole(self._call.max_body_bytes)
         finally:
-            metering = self._replies.metering(answer)
-            self._settle(metering, 0 if metering.usage else self._count_output(answer))
+            self._settle(read_metering(answer), lambda: self._count_output(answer))
         if any(change.review for change in self._changes()):
             answer = await self._review(answer, can_edit=True) or answer
         outlet.send(200, reply.headers, answer)
@@ -128,7 +137,7 @@ class Exchange:
                 raise
         finally:
             # Without usage, an event is taken for a token, which is how most vendors stream.
-            self._settle(stream.metering, stream.events)
+            self._settle(stream.metering, lambda: stream.events)
         if buffers and seen is not None:
             events = bytes(seen)
             if self._entry.outcome == "ok" and (mended := await self._review_events(events, True)):
@@ -197,9 +206,9 @@ class Exchange:
         for job in chain.commit(turn) + (chain.commit(rehearsal) if rehearsal else []):
             self._call.services.start_job(job)
 
-    def _settle(self, metering: Metering, estimated_output: int) -> None:
+    def _settle(self, metering: Metering, count_output: Callable[[], int]) -> None:
         plan = self._plan
-        settle(self._entry, plan.upstream, plan.turn, plan.rehearsal, metering, estimated_output)
+        settle(self._entry, plan.upstream, plan.turn, plan.rehearsal, metering, count_output)
 
     def _count_output(self, answer: bytes) -> int:
         with suppress(*UNREADABLE):

@@ -2,13 +2,14 @@
 
 import asyncio
 import dataclasses
+import functools
 from collections.abc import Mapping
 
 from msgspec import Raw
 
 from tokenweir.accounting import Entry
 from tokenweir.call import Call
-from tokenweir.dialects.apis import CHAT
+from tokenweir.dialects.metering import read_metering
 from tokenweir.dialects.replies import UNREADABLE
 from tokenweir.dialects.wire import encode
 from tokenweir.errors import ApiError
@@ -54,16 +55,12 @@ class UpstreamHelper:
             self._call.services.metrics.event("background", "shed")
             return None
         call, upstream = self._own_call(policy), self._upstream
+        entry, api = call.entry, call.services.apis[call.entry.endpoint]
         body = {
             "model": self._model,
-            "messages": [
-                {"role": "system", "content": instructions},
-                {"role": "user", "content": text},
-            ],
-            upstream.profile(self._model).cap_field: max_tokens,
-            **{name: self._fields[name] for name in _RESTRICTIONS if name in self._fields},
+            **api.requests.question(instructions, text, max_tokens, upstream.profile(self._model)),
         }
-        entry, replies = call.entry, call.services.apis[CHAT].replies
+        body |= {n: self._fields[n] for n in _RESTRICTIONS if n in self._fields and n not in body}
         answer, written = b"", ""
         try:
             if call.allowance:
@@ -75,7 +72,7 @@ class UpstreamHelper:
             if reply.status != 200:
                 entry.outcome = "upstream_error"
                 return None
-            written, _, end = replies.choices(answer)[0]
+            written, _, end = api.replies.choices(answer)[0]
             return written if end == "finished" else None
         except (ApiError, TimeoutError) as error:
             entry.outcome = error.code if isinstance(error, ApiError) else "upstream_timeout"
@@ -84,9 +81,8 @@ class UpstreamHelper:
             return None
         finally:
             if entry.status == 200:
-                metering = replies.metering(answer)
-                guess = None if metering.usage else _counted(instructions + text, written)
-                charge(entry, upstream, self._model, metering, guess)
+                guess = functools.partial(_counted, instructions + text, written)
+                charge(entry, upstream, self._model, read_metering(answer), guess)
                 # Going direct would not have made this call, so it all counts against the saving.
                 entry.baseline, entry.saved = 0, {policy: -entry.cost} if entry.cost else {}
             if call.allowance:

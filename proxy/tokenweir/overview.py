@@ -23,12 +23,7 @@ def unpriced_models(config: Config) -> str:
     from tokenweir.reports.reading import open_ledger
 
     upstreams, now = Upstreams(config), time.time()
-    named = [
-        (upstream, model)
-        for upstream in upstreams.all
-        for model in (upstream.settings.cheap_model, *upstream.settings.models)
-        if model and not set(model) & set("*?[")
-    ]
+    named = [(upstream, model) for upstream in upstreams.all for model in upstream.named_models]
     with suppress(LedgerError), open_ledger(config) as queries:
         for row in queries.totals(select({"days": "30"}, day_of(now, config.timezone)), ["model"]):
             with suppress(ApiError):

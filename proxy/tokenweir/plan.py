@@ -72,7 +72,7 @@ class Plan:
         self.rehearsal = await self._chain.rehearse(self.turn, self._skip)
         if (
             self.request.options.is_stream
-            and self.upstream.profile(self.turn.prompt.model).takes_stream_options
+            and self.upstream.profile(self.turn.prompt.model).streamed_usage
             and _STREAM_OPTIONS not in paused
         ):
             self.usage_request = self.api.replies.usage_request(self._body.fields)
@@ -120,7 +120,8 @@ class Plan:
             self.upstream.tariff(prompt.model, self.turn.now, tier),
             prompt.options.max_tokens,
         )
-        return Demand(tariff.if_known, prompt.tokens, cap and cap * prompt.options.choices)
+        known = None if prompt.options.is_deferred else tariff.if_known
+        return Demand(known, prompt.tokens, cap and cap * prompt.options.choices)
 
     async def _fail_over(self) -> bool:
         """Starts again, as if the app had asked for the spare model."""
@@ -131,7 +132,10 @@ class Plan:
         call.entry.flags += ("failover",)
         if spare.upstream not in (None, self.upstream.name):
             self.upstream = call.upstreams.named[spare.upstream]
-            call.caller, call.tail = call.caller.for_another_vendor(), call.tail.partition("?")[0]
+            call.caller, call.route = (
+                call.caller.for_another_vendor(),
+                call.route._replace(query=""),
+            )
             if self.upstream.settings.api_key:
                 check_shared_use(call.caller.app, "POST", call.entry.endpoint, call.body)
         model = spare.model or request.model

@@ -7,8 +7,10 @@ import aiohttp
 from tokenweir import headers
 from tokenweir.dialects.replies import EVENT_STREAM
 from tokenweir.errors import ApiError
+from tokenweir.transports.openai import Translator
 
 NETWORK_ERRORS = (aiohttp.ClientError, TimeoutError)
+_MAX_UNTRANSLATED_BYTES = 64 * 2**20
 
 
 class Reply:
@@ -24,6 +26,7 @@ class Reply:
         self.headers = headers.passed_on(response.headers)
         self.is_stream = self.headers.get("content-type", "").lower().startswith(EVENT_STREAM)
         self._whole: bytes | None = None
+        self.translator: Translator | None = None
         self._ahead, self._on_close = b"", [on_close]
         self._idle_seconds = idle_seconds if self.is_stream else None
 
@@ -32,6 +35,16 @@ class Reply:
         if self._ahead or self._whole is not None:
             chunk, self._ahead = self._ahead, b""
             return chunk
+        if (translator := self.translator) is None:
+            return await self._receive()
+        while chunk := await self._receive():
+            if translated := translator.feed(chunk):
+                return translated
+            if translator.pending_bytes > _MAX_UNTRANSLATED_BYTES:
+                raise self.too_large()
+        return translator.finish()
+
+    async def _receive(self) -> bytes:
         try:
             chunk = await self._response.content.readany()
         except NETWORK_ERRORS as error:

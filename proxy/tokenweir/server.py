@@ -5,7 +5,6 @@ import logging
 import re
 import time
 from collections.abc import AsyncIterator, Callable
-from urllib.parse import unquote
 
 from aiohttp import web
 
@@ -15,14 +14,16 @@ from tokenweir.accounting import Entry, Sink, new_request_id
 from tokenweir.admin import Admin
 from tokenweir.call import Call
 from tokenweir.config.model import Config
-from tokenweir.errors import ApiError, bad_request
+from tokenweir.errors import ApiError
 from tokenweir.exchange import complete
 from tokenweir.labels import label
 from tokenweir.limits import rates
 from tokenweir.limits.allowance import allowance_for
 from tokenweir.limits.load import MB
+from tokenweir.models import list_models
 from tokenweir.outlet import ClientOutlet
 from tokenweir.relay import relay
+from tokenweir.route import read_route
 from tokenweir.services import Services
 from tokenweir.threads import in_own_thread
 from tokenweir.upstreams import Upstreams
@@ -30,7 +31,6 @@ from tokenweir_policies.tokens import encoding
 
 log = logging.getLogger(__name__)
 
-_API_PATH = re.compile(r"(?:/apps/([^/?]+))?/v1(/[^?]*)(?:\?.*)?")
 _TRACE = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-")
 _CLIENT_LEFT = 499
 
@@ -71,14 +71,9 @@ class Proxy:
         return outlet.response
 
     async def _serve(self, request: web.Request, entry: Entry, outlet: ClientOutlet) -> None:
-        if (path := _API_PATH.fullmatch(request.raw_path)) is None:
-            message = "There is nothing here. The base URL ends in /v1 or /apps/NAME/v1."
-            raise ApiError(404, "not_found", message)
-        segments = [part for part in re.split(r"[/\\]", unquote(path[2])) if part]
-        if ".." in segments or "." in segments:
-            raise bad_request("The path must not contain `.` or `..` segments.")
-        entry.endpoint = label("/".join(segments)) or ""
-        caller = self.access.admit(request, path[1] and unquote(path[1]))
+        route = read_route(request.raw_path)
+        entry.endpoint = route.endpoint
+        caller = self.access.admit(request, route.app)
         app, services, upstreams = caller.app, self.services, self.upstreams
         entry.app, entry.team = app.name, app.settings.team
         entry.scene = label(headers.text_of(request.headers.get(headers.SCENE)))
@@ -87,13 +82,20 @@ class Proxy:
             entry.trace_id = trace[1]
         if limit := app.settings.limits.requests_per_minute:
             await rates.take(services.store, app.name, "requests", 1, limit, entry.time)
-        tail, allowance = request.raw_path[path.start(2) :], allowance_for(app, entry, services)
+        allowance = allowance_for(app, entry, services)
         shared = upstreams, services, round(services.config.max_body_mb * MB)
         body = await services.load.read(request, services.config)
-        call = Call(request, tail, body, caller, entry, outlet, allowance, *shared)
+        call = Call(request, route, body, caller, entry, outlet, allowance, *shared)
         api = services.apis.get(entry.endpoint) if request.method == "POST" else None
         try:
-            await (complete(call, api) if api else relay(call))
+            if route.is_azure:
+                call.drop_azure_style()
+            if api:
+                await complete(call, api)
+            elif route.endpoint == "models" and request.method == "GET":
+                await list_models(call)
+            else:
+                await relay(call)
         finally:
             services.load.bytes -= len(body)
             if allowance:

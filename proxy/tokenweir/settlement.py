@@ -1,7 +1,9 @@
 """Fills in an entry's cost, baseline and savings."""
 
+from collections.abc import Callable
+
 from tokenweir.accounting import Entry
-from tokenweir.dialects.replies import Metering
+from tokenweir.dialects.metering import Metering, read_usage
 from tokenweir.labels import label
 from tokenweir.upstreams import Upstream
 from tokenweir_policies import accounts
@@ -11,16 +13,18 @@ from tokenweir_policies.tokens import count_tokens
 
 
 def charge(
-    entry: Entry, upstream: Upstream, model: str, metering: Metering, guess: Usage | None
+    entry: Entry, upstream: Upstream, model: str, metering: Metering, guess: Callable[[], Usage]
 ) -> None:
     """Prices a call by the usage that the vendor reported, else by `guess`. It saved nothing."""
     entry.served_model = label(model) or ""
-    entry.tools = tuple(filter(None, map(label, metering.tools)))
-    entry.usage = usage = metering.usage or guess or Usage()
+    if metering.tools:
+        entry.tools = tuple(filter(None, map(label, metering.tools)))
+    reported = read_usage(metering.reported, upstream.usage_paths)
+    entry.usage = usage = reported or guess()
     if metering.is_cut:
         entry.flags += ("cut_off",)
     tariff = upstream.tariff(model, entry.time, metering.service_tier)
-    entry.is_estimated = tariff.is_estimate or (metering.usage is None and guess is not None)
+    entry.is_estimated = tariff.is_estimate or (reported is None and usage.input > 0)
     entry.cost = entry.baseline = tariff.bill(usage) if tariff.is_known and usage.input else None
     if usage.reasoning and not tariff.reasons:
         upstream.learn(model, reasons=True)
@@ -32,11 +36,13 @@ def settle(
     turn: Turn,
     rehearsal: Turn | None,
     metering: Metering,
-    estimated_output: int,
+    count_output: Callable[[], int],
 ) -> None:
-    guess = (
-        None if metering.usage else accounts.expected_usage(turn)._replace(output=estimated_output)
-    )
+    def guess() -> Usage:
+        if turn.original.options.is_deferred:
+            return Usage()
+        return accounts.expected_usage(turn)._replace(output=count_output())
+
     charge(entry, upstream, turn.prompt.model, metering, guess)
     if metering.service_tier:
         turn.tariff = upstream.tariff(turn.original.model, entry.time, metering.service_tier)

@@ -6,20 +6,24 @@ import ssl
 from typing import Any
 
 import aiohttp
-from multidict import CIMultiDict
 from yarl import URL
 
 from tokenweir.config.model import Config
+from tokenweir.dialects.metering import usage_paths
 from tokenweir.errors import ApiError
 from tokenweir.outbound import proxy_for
 from tokenweir.prices import best_match, find_tariff
 from tokenweir.reply import NETWORK_ERRORS, Reply, network_failure
-from tokenweir.vendors import MARKED_CACHE, Profile, profile_for
+from tokenweir.transports.anthropic.transport import AnthropicTransport
+from tokenweir.transports.azure import AzureTransport
+from tokenweir.transports.openai import OpenAiTransport, Outgoing
+from tokenweir.vendors import Profile, profile_for, vendor_at
 from tokenweir_policies.costs import TYPICAL_CHEAP_PRICE, TYPICAL_PRICE, Tariff
 from tokenweir_policies.memo import Memo
 
 # Some prices change with the time of day, always on a quarter of an hour.
 _PRICE_PERIOD_SECONDS = 900
+_TRANSPORTS = {"anthropic": AnthropicTransport, "azure": AzureTransport}
 
 
 class Dealings:
@@ -38,12 +42,17 @@ class Upstream:
     def __init__(self, name: str, config: Config, dealings: Dealings | None = None) -> None:
         self.name, self._config = name, config
         self.settings = settings = config.upstreams[name]
-        self._base = URL(settings.base_url)
+        base = URL(settings.base_url)
+        self.vendor = settings.vendor or (
+            settings.kind if settings.kind in _TRANSPORTS else vendor_at(base)
+        )
+        self.transport = _TRANSPORTS.get(settings.kind or self.vendor, OpenAiTransport)(settings)
+        self.usage_paths = usage_paths(settings.usage_fields)
         self.dealings = dealings or Dealings()
         self._learned, waits = self.dealings.learned, settings.timeouts
         self._options: dict[str, Any] = {
             "allow_redirects": False,
-            "proxy": proxy_for(self._base),
+            "proxy": proxy_for(base),
             "timeout": aiohttp.ClientTimeout(
                 waits.total_seconds, waits.connect_seconds, waits.first_byte_seconds
             ),
@@ -52,8 +61,13 @@ class Upstream:
             self._options["ssl"] = ssl.create_default_context(cafile=settings.ca_file)
         self.profile = functools.lru_cache(1024)(self._profile)
         self._tariff = functools.lru_cache(1024)(self._find_tariff)
-        prefix = str(self._base).rstrip("/")
+        prefix = str(URL(self.transport.base_url)).rstrip("/")
         self._url = functools.lru_cache(64)(lambda tail: URL(prefix + tail, encoded=True))
+
+    @property
+    def named_models(self) -> list[str]:
+        named = self.settings.cheap_model, *self.settings.models
+        return [model for model in named if model and not set(model) & set("*?[")]
 
     def tariff(self, model: str, now: float, service_tier: str | None = None) -> Tariff:
         return self._tariff(model, now // _PRICE_PERIOD_SECONDS, service_tier)
@@ -64,40 +78,29 @@ class Upstream:
         self.profile.cache_clear()
         self._tariff.cache_clear()
 
-    async def send(
-        self,
-        http: aiohttp.ClientSession,
-        method: str,
-        tail: str,
-        headers: CIMultiDict[str],
-        body: bytes | None,
-    ) -> Reply:
-        """`tail` is the path after the base URL with its query, as the client encoded them."""
-        url, dealings = self._url(tail), self.dealings
-        if key := self.settings.api_key:
-            headers = CIMultiDict(headers, Authorization=f"Bearer {key.get_secret_value()}")
+    async def send(self, http: aiohttp.ClientSession, method: str, outgoing: Outgoing) -> Reply:
+        (tail, headers, body, translator), dealings = outgoing, self.dealings
+        url = self._url(tail)
         dealings.calls += 1
         try:
-            response = await http.request(method, url, headers=headers, data=body, **self._options)
+            response = await http.request(
+                method, url, headers=headers, data=body or None, **self._options
+            )
         except BaseException as error:
             dealings.end_call()
             if isinstance(error, NETWORK_ERRORS):
                 raise network_failure(self.name, error) from error
             raise
-        return Reply(self.name, response, self.settings.timeouts.idle_seconds, dealings.end_call)
+        reply = Reply(self.name, response, self.settings.timeouts.idle_seconds, dealings.end_call)
+        if translator:
+            reply.translator = translator(reply.status, reply.is_stream)
+        return reply
 
     def _profile(self, model: str) -> Profile:
-        profile, settings = profile_for(self._base.host or "", model), self.settings
-        given = {
-            "mode": settings.prompt_cache,
-            "min_tokens": settings.cache_min_tokens,
-            "lifetime_seconds": settings.cache_lifetime_seconds,
-        }
-        if settings.prompt_cache == "markers" != profile.cache.mode:
-            profile = profile._replace(cache=MARKED_CACHE)
-        overrides: dict[str, Any] = {key: v for key, v in given.items() if v is not None}
-        learned = self._learned.get(model) or {}
-        return profile._replace(cache=profile.cache._replace(**overrides), **learned)
+        given = self.settings.model_dump(include=set(Profile._fields), exclude_none=True)
+        if self.vendor == "anthropic" and self.settings.kind == "openai":
+            given.setdefault("prompt_cache", "none")  # its OpenAI-style endpoint does not cache
+        return profile_for(self.vendor, model, given | (self._learned.get(model) or {}))
 
     def _find_tariff(self, model: str, period: float, service_tier: str | None) -> Tariff:
         profile = self.profile(model)

@@ -1,60 +1,54 @@
-"""What each vendor's API is known to do, chosen by host and model."""
+"""Reads a model's profile from `vendors.toml`."""
 
 import re
+import tomllib
+from collections.abc import Mapping
 from fnmatch import fnmatchcase
-from typing import NamedTuple
+from importlib.resources import files
+from typing import Any, NamedTuple
 
-from tokenweir_policies.costs import PromptCache
+from yarl import URL
+
+from tokenweir_policies.costs import CacheMode, PromptCache
+
+_KNOWN = tomllib.loads(files("tokenweir").joinpath("vendors.toml").read_text("utf-8"))
+VENDORS = tuple(_KNOWN["hosts"])
+USAGE_FIELDS: dict[str, list[str]] = _KNOWN["usage_fields"]
+CAP_FIELDS = ("max_tokens", "max_completion_tokens")
+_MARKED_CACHE_SECONDS = 300
 
 
 class Profile(NamedTuple):
-    # Assuming a cache that is not there forgoes a saving; overlooking one raises the bill.
-    cache: PromptCache = PromptCache("automatic", 1024, 1800)
+    prompt_cache: CacheMode = "none"
+    cache_min_tokens: int = 0
+    cache_lifetime_seconds: float = 0
+    can_skip_cache: bool = False
     cap_field: str = "max_tokens"
-    takes_stream_options: bool = True
+    streamed_usage: bool = True
     reasons: bool = False
     takes_effort: bool = False
 
-
-CAP_FIELDS = ("max_tokens", "max_completion_tokens")
-MARKED_CACHE = PromptCache("markers", 1024, 300)
-_OPENAI = Profile(cap_field="max_completion_tokens")
-
-
-def _marked(min_tokens: int) -> Profile:
-    return Profile(MARKED_CACHE._replace(min_tokens=min_tokens))
+    @property
+    def cache(self) -> PromptCache:
+        return PromptCache(*self[:4])
 
 
-# Host, model, profile. The first match wins.
-_PROFILES = (
-    ("api.openai.com", "*", _OPENAI),
-    ("*.api.openai.com", "*", _OPENAI),
-    ("*.azure.com", "*", _OPENAI),
-    ("api.anthropic.com", "*", Profile(PromptCache("none"))),  # its OpenAI-style endpoint
-    ("openrouter.ai", "*claude-opus-4[.-][56]*", _marked(4096)),
-    ("openrouter.ai", "*claude-haiku-4[.-]5*", _marked(4096)),
-    ("openrouter.ai", "*claude*", _marked(1024)),
-    ("openrouter.ai", "qwen/*", _marked(1024)),
-    ("api.deepseek.com", "*", Profile(PromptCache("automatic", 64, 6 * 3600))),
-    ("generativelanguage.googleapis.com", "*2.5*", Profile(PromptCache("automatic", 2048))),
-    ("generativelanguage.googleapis.com", "*", Profile(PromptCache("automatic", 4096))),
-    ("api.mistral.ai", "*", Profile(takes_stream_options=False)),
-    ("*", "gpt-[5-9]*", _OPENAI),
-    ("*", "o[1-9]*", _OPENAI),
-)
+def vendor_at(url: URL) -> str:
+    address = f"{url.host}:{url.port}"
+    for vendor, patterns in _KNOWN["hosts"].items():
+        if any(fnmatchcase(address, pattern) for pattern in patterns):
+            return str(vendor)
+    return "unknown"
 
 
-_TAKES_EFFORT = re.compile(r"(?:^|/)(?:gpt-[5-9]|o[1-9])(?!.*chat)")
-_REASONS = re.compile(r"(?i)deepseek-(?!chat)|gemini-(?:2\.5|[3-9])|qwen3|qwq|think|gpt-oss")
-
-
-def profile_for(host: str, model: str) -> Profile:
-    matches = (
-        profile
-        for host_pattern, model_pattern, profile in _PROFILES
-        if fnmatchcase(host, host_pattern) and fnmatchcase(model.lower(), model_pattern)
-    )
-    profile = next(matches, Profile())
-    takes_effort = bool(_TAKES_EFFORT.search(model))
-    reasons = takes_effort or bool(_REASONS.search(model))
-    return profile._replace(reasons=reasons, takes_effort=takes_effort)
+def profile_for(vendor: str, model: str, overrides: Mapping[str, Any]) -> Profile:
+    traits: dict[str, Any] = {}
+    for rule in _KNOWN["rules"]:
+        if vendor in rule.get("vendors", [vendor]) and re.search(
+            rule.get("models", ""), model.lower()
+        ):
+            traits |= rule
+    if overrides.get("prompt_cache") == "markers":
+        traits["cache_lifetime_seconds"] = _MARKED_CACHE_SECONDS
+    traits |= overrides
+    return Profile(**{name: traits[name] for name in Profile._fields if name in traits})

@@ -2,7 +2,7 @@ import aiohttp
 import pytest
 from aiohttp import web
 
-from tests.support.vendor import Vendor, open_stream
+from tests.support.vendor import Vendor, open_stream, respond
 
 
 async def test_an_upload_arrives_as_it_was_sent(proxy, vendor):
@@ -56,6 +56,7 @@ async def test_the_model_chooses_the_upstream(start_proxy, vendor, aiohttp_serve
         "/embeddings",
         "/audio/transcriptions",
         "/models/other-4",
+        "/models",
     ]
     assert [each.path for each in vendor.received] == ["/v1/models"]
 
@@ -63,3 +64,25 @@ async def test_the_model_chooses_the_upstream(start_proxy, vendor, aiohttp_serve
 async def test_a_model_that_no_upstream_serves(start_proxy, vendor):
     response = await (await start_proxy({"models": ["only-this"]})).chat()
     assert (response.status, vendor.received) == (404, [])
+
+
+@pytest.mark.parametrize("vectors", [1, 200_000])
+async def test_embeddings_are_metered_and_count_against_a_budget(start_proxy, vendor, vectors):
+    async def answer(request, _):
+        return web.json_response({"data": [[0.123456]] * vectors, "usage": {"prompt_tokens": 1000}})
+
+    vendor.answer = answer
+    proxy = await start_proxy(apps={"default": {"budget": {"daily_usd": 0.002}}})
+    for status in (200, 402):
+        response = await proxy.client.post("/v1/embeddings", json={"model": "strong", "input": "x"})
+        assert (response.status, bool(await response.read())) == (status, True)
+    assert (proxy.entries[0].cost, proxy.entries[0].is_estimated) == (2_000_000, False)
+
+
+async def test_a_streamed_completion_without_usage_is_estimated(proxy, vendor):
+    vendor.answer = lambda request, _: respond(request, {"stream": True})
+    await (
+        await proxy.client.post("/v1/completions", json={"model": "strong", "prompt": "x"})
+    ).read()
+    entry = await proxy.booked()
+    assert (entry.cost > 0, entry.is_estimated) == (True, True)

@@ -1,15 +1,22 @@
 """Settings for one vendor."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from tokenweir.config.fields import BaseUrl, Secret
+from tokenweir.vendors import VENDORS
 from tokenweir_policies.contract import Settings
 from tokenweir_policies.costs import CacheMode
 
 Seconds = Annotated[float, Field(gt=0, le=86_400)]
+
+
+def _check_vendor(name: str) -> str:
+    if name not in VENDORS:
+        raise ValueError(f"name one of: {', '.join(VENDORS)}")
+    return name
 
 
 class Timeouts(Settings):
@@ -33,6 +40,12 @@ class Failover(Settings):
 class UpstreamSettings(Settings):
     base_url: BaseUrl
     """The vendor's base URL, as its own SDK would take it."""
+    kind: Literal["openai", "azure", "anthropic"] | None = None
+    """The API that it speaks. By default, that of its vendor."""
+    vendor: Annotated[str, AfterValidator(_check_vendor)] | None = None
+    """Whose profile applies, where the base URL does not show it."""
+    api_version: str | None = None
+    """For Azure's deployment paths. By default the client's, else its `/openai/v1` is used."""
     api_key: Secret | None = None
     """The vendor's key. Without one, each caller's own key is forwarded."""
     models: list[str] = ["*"]  # noqa: RUF012
@@ -46,6 +59,14 @@ class UpstreamSettings(Settings):
     """The shortest prefix that the vendor caches, if not the known one."""
     cache_lifetime_seconds: float | None = Field(default=None, gt=0)
     """How long the vendor keeps an unused prefix, if not the known time."""
+    cap_field: Literal["max_tokens", "max_completion_tokens"] | None = None
+    """The name of the output cap, if not the known one."""
+    streamed_usage: bool | None = None
+    """Whether it takes `stream_options.include_usage`, if not as known."""
+    usage_fields: dict[Literal["input", "cached", "written", "output", "reasoning"], str] = {}  # noqa: RUF012
+    """Where its `usage` holds a count, as a dotted path, if under no known name."""
+    drop_params: list[str] = Field(default_factory=list)
+    """For `kind: anthropic`, parameters to leave out where they would be refused."""
     timeouts: Timeouts = Timeouts()
     """How long to wait for it."""
     retries: int = Field(default=2, ge=0, le=2)

@@ -3,15 +3,15 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from msgspec import Raw
 
+from tokenweir.dialects.metering import Metering
 from tokenweir.dialects.requests import parse
 from tokenweir.dialects.wire import decode_leniently
 from tokenweir.errors import ApiError
 from tokenweir_policies.conversation import Choice, Conversation
-from tokenweir_policies.costs import Usage
 
 EVENT_STREAM = "text/event-stream"
 
@@ -20,26 +20,6 @@ _DATA = re.compile(rb"(?:^|(?<=\r))data: ?([^\r\n]*)", re.MULTILINE)
 _EVENT_ENDS = (b"\n\n", b"\r\n\r\n", b"\r\r")
 
 split_events = _EVENT.findall
-
-
-class Metering(NamedTuple):
-    """What a reply says of itself."""
-
-    usage: Usage | None = None
-    service_tier: str | None = None
-    tools: tuple[str, ...] = ()
-    is_cut: bool = False
-
-
-def checked_usage(
-    input: int, cached: int, written: int, output: int, reasoning: int
-) -> Usage | None:
-    """Each token in one bucket, whatever the vendor claims. None if it reports no input."""
-    if not 0 < input < 2**31 or not output < 2**31:
-        return None
-    cached, output = max(0, min(input, cached)), max(0, output)
-    written = max(0, min(written, input - cached))
-    return Usage(input, cached, written, output, max(0, min(output, reasoning)))
 
 
 def data_of(event: bytes) -> bytes:
@@ -98,8 +78,6 @@ class EventStream(ABC):
 
 class ReplyDialect(Protocol):
     """Methods that read a reply's content raise `UNREADABLE` if it has not the API's shape."""
-
-    def metering(self, reply: bytes) -> Metering: ...
 
     def choices(self, reply: bytes) -> list[Choice]: ...
 

@@ -79,8 +79,16 @@ class RequestDialect(ABC):
     ) -> None:
         """Spells out the options that policies have set."""
 
-    def _split_messages(self, raw: Raw) -> list[bytes]:
-        return list(map(bytes, split_array(raw)))
+    @abstractmethod
+    def question(self, instructions: str, text: str, cap: int, profile: Profile) -> dict[str, Any]:
+        """The fields of a call of our own."""
+
+    def can_read(self, fields: Mapping[str, Raw]) -> bool:
+        """False for a valid request that shows no conversation."""
+        return True
+
+    def _split_messages(self, fields: Mapping[str, Raw]) -> list[bytes]:
+        return list(map(bytes, split_array(fields[self.messages_field])))
 
     def _text_field(self, fields: Mapping[str, Raw]) -> str:
         return "content"
@@ -93,7 +101,7 @@ class RequestDialect(ABC):
         if not model or len(model) > MAX_MODEL_CHARS:
             raise bad_request("`model` must be the name of a model.", "model")
         try:
-            raws = self._split_messages(fields[name])
+            raws = self._split_messages(fields)
         except (*JSON_ERRORS, KeyError):
             raws = []
         if not 0 < len(raws) <= MAX_MESSAGES:
@@ -119,6 +127,8 @@ class RequestDialect(ABC):
                 fields["model"] = prompt.model
             if "temperature" in adjusted:
                 fields["temperature"] = prompt.options.temperature
+            if prompt.options.skips_cache:
+                fields["prompt_cache_options"] = {"mode": "explicit"}
             self._write_options(fields, prompt, profile)
         return fields
 

@@ -7,10 +7,8 @@ from typing import Any
 
 from msgspec import Raw
 
-from tokenweir.dialects.chat.metering import read_metering
 from tokenweir.dialects.chat.requests import read_calls
 from tokenweir.dialects.chat.streams import ChatStream, from_events, to_events
-from tokenweir.dialects.replies import Metering
 from tokenweir.dialects.requests import parse, read_content
 from tokenweir.dialects.wire import decode_leniently, encode, join_body, read_field
 from tokenweir_policies.conversation import Choice, Conversation
@@ -19,9 +17,6 @@ _FINISHED = ("stop", "eos", "tool_calls", "function_call", "end_turn", None)
 
 
 class ChatReplies:
-    def metering(self, reply: bytes) -> Metering:
-        return read_metering(reply)
-
     def choices(self, reply: bytes) -> list[Choice]:
         return [_read_choice(each) for each in decode_leniently(parse, reply)[0]["choices"]]
 

@@ -37,6 +37,10 @@ class ChatDialect(RequestDialect):
         "function_call modalities thinking enable_thinking thinking_budget".split(),
     )
 
+    def question(self, instructions: str, text: str, cap: int, profile: Profile) -> dict[str, Any]:
+        messages = [{"role": "system", "content": instructions}, {"role": "user", "content": text}]
+        return {"messages": messages, profile.cap_field: cap}
+
     def _read_message(self, raw: bytes) -> Message:
         fields = parse_any_number(raw)
         if not isinstance(fields, dict) or not isinstance(role := fields.get("role"), str):

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from tokenweir.dialects.chat.metering import read_metering
+from tokenweir.dialects.metering import read_metering
 from tokenweir.dialects.replies import EventStream, data_of, parsed_events, split_events
 from tokenweir.dialects.requests import parse
 from tokenweir.dialects.wire import decode_leniently, encode, join_body
@@ -51,8 +51,8 @@ class ChatStream(EventStream):
         named = _TOOL_NAME.findall(event) if b'"tool_calls"' in event else []
         tools = (*seen.tools, *(name.decode(errors="replace") for name in named))[:_MOST_TOOLS]
         self.metering = seen._replace(tools=tools, is_cut=seen.is_cut or b"length" in finishes)
-        if _USAGE.search(event) and (read := read_metering(data_of(event))).usage:
-            self.metering = self.metering._replace(usage=read.usage, service_tier=read.service_tier)
+        if _USAGE.search(event) and (read := read_metering(data_of(event))).reported:
+            self.metering = read._replace(tools=tools, is_cut=self.metering.is_cut)
             if self._hide_usage and (_NO_CHOICES.search(event) or b'"choices"' not in event):
                 return b""
         return event

@@ -36,13 +36,13 @@ def test_a_stream_split_at_any_byte_reads_the_same(newline, hide_usage):
     for cut in range(len(data)):
         output, reader = read(data, [cut], hide_usage)
         assert output == (stream(newline) if hide_usage else data)
-        assert (reader.metering.usage.input, reader.has_ended) == (1000, True)
+        assert (reader.metering.reported["prompt_tokens"], reader.has_ended) == (1000, True)
 
 
 @given(st.sampled_from([b"\n", b"\r\n"]), st.sets(st.integers(0, 900), max_size=200))
 def test_a_stream_split_many_times_reads_the_same(newline, cuts):
     output, reader = read(stream(newline, usage=None), cuts, hide_usage=True)
-    assert (output, reader.metering.usage.output) == (stream(newline), 50)
+    assert (output, reader.metering.reported["completion_tokens"]) == (stream(newline), 50)
 
 
 def test_a_models_text_cannot_end_the_stream():
@@ -60,4 +60,4 @@ def test_a_stream_has_ended_only_when_every_choice_has():
 def test_usage_beside_content_is_read_and_the_content_kept():
     data = event("end", finish="stop", usage=USAGE)
     output, reader = read(data, [], hide_usage=True)
-    assert (output, reader.metering.usage.input) == (data, 1000)
+    assert (output, reader.metering.reported["prompt_tokens"]) == (data, 1000)

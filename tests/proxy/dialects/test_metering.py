@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tokenweir.dialects.chat.metering import read_metering
+from tokenweir.dialects.metering import read_metering, read_usage, usage_paths
 from tokenweir_policies.costs import Usage
 
 
@@ -22,9 +22,19 @@ from tokenweir_policies.costs import Usage
 )
 def test_each_vendors_spelling_of_usage(fields, expected):
     reply = {"text": "\ud800", "usage": {"prompt_tokens": 100, "completion_tokens": 10, **fields}}
-    assert read_metering(json.dumps(reply).encode()).usage == expected
+    assert read_usage(read_metering(json.dumps(reply).encode()).reported) == expected
 
 
 @pytest.mark.parametrize("reply", [b"", b"<html>", b"[]", b'{"usage": null}', b'{"usage": "x"}'])
 def test_a_reply_without_usage(reply):
-    assert read_metering(reply).usage is None
+    assert read_usage(read_metering(reply).reported) is None
+
+
+def test_anthropics_input_leaves_the_cache_out():
+    usage = {"input_tokens": 5, "cache_read_input_tokens": 60, "cache_creation_input_tokens": 30}
+    assert read_usage(usage | {"output_tokens": 2}) == Usage(95, 60, 30, 2)
+
+
+def test_an_upstream_can_name_its_own_fields():
+    paths = usage_paths({"cached": "cache.hits"})
+    assert read_usage({"prompt_tokens": 9, "cache": {"hits": 4}}, paths) == Usage(9, 4)

@@ -1,0 +1,1 @@
+"""How a call in OpenAI's form is put to each kind of upstream."""

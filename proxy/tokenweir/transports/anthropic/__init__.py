@@ -1,0 +1,1 @@
+"""Chat Completions, carried over Anthropic's Messages API."""

@@ -38,6 +38,8 @@ class Message:
     has_reasoning: bool = False
     is_signed: bool = False
     """Carries signed thinking, which binds everything sent before it."""
+    is_field: bool = False
+    """Instructions that came apart from the messages. A marker makes them one of those."""
     derived: dict[Hashable, Any] = field(default_factory=dict)
     """What policies have worked out from this message, so that they do it once."""
 
@@ -84,6 +86,8 @@ class Options(NamedTuple):
     """The vendor holds earlier turns that the request does not show."""
     is_deferred: bool = False
     """The client fetches the answer later, so the reply says nothing of its cost."""
+    is_unstored: bool = False
+    """No later request can continue from this one by its id."""
     skips_cache: bool = False
 
 

@@ -56,7 +56,9 @@ class PromptCache(Policy[PromptCacheSettings]):
         else:
             ends, reason = await _ends_seen_before(turn), "this prefix was seen before"
         messages = list(prompt.messages)
-        marked = [_mark(prompt, messages, e) for e in ends if prompt.tokens_before(e) >= min_tokens]
+        first = 0 if not messages[0].is_field or await _may_move_instructions(turn) else 1
+        ends = {end for end in ends if prompt.tokens_before(end) >= min_tokens}
+        marked = [_mark(prompt, messages, first, end) for end in ends]
         if not any(marked):
             return Change(prompt, "nothing shows yet that this prefix will be reused", note)
         return Change(prompt.with_messages(messages), reason, note)
@@ -105,9 +107,20 @@ async def _ends_seen_before(turn: Turn) -> set[int]:
     return {end for end, is_seen in zip(ends, seen, strict=True) if is_seen}
 
 
-def _mark(prompt: Conversation, messages: list[Message], end: int) -> bool:
+async def _may_move_instructions(turn: Turn) -> bool:
+    """As a message they would stay in a history that the vendor keeps, so the app must be one that
+    is seen to resend its own."""
+    options, key = turn.original.options, store_key(turn.scope, b"resends", turn.context)
+    if options.has_hidden_history:
+        return False
+    if turn.is_growing:
+        turn.store.put(key, b"1", turn.tariff.cache.lifetime_seconds)
+    return options.is_unstored or turn.is_growing or bool((await turn.store.get_many([key]))[0])
+
+
+def _mark(prompt: Conversation, messages: list[Message], first: int, end: int) -> bool:
     """Marks the last message before `end` that can carry a marker."""
-    for index in range(end - 1, -1, -1):
+    for index in range(end - 1, first - 1, -1):
         if messages[index].has_marker:
             return True
         if marked := prompt.dialect.mark_for_cache(messages[index]):

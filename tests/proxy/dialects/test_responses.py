@@ -161,3 +161,20 @@ async def test_a_stored_prompt_is_relayed_and_a_background_call_is_unpriced(star
     vendor.answer = queued
     await proxy.post(background=True)
     assert (await proxy.booked(2)).cost is None
+
+
+async def test_instructions_are_marked_only_for_an_app_that_resends_its_history(start, vendor):
+    proxy, rules = await start({"prompt_cache": "markers"}), prose("rules", 1200)
+
+    async def keeps_the_field(input, **fields):
+        await proxy.post(input, instructions=rules, **fields)
+        assert vendor.last.raw.count(rules.encode()) == 1
+        return "instructions" in vendor.last.body
+
+    assert await keeps_the_field("One.") and await keeps_the_field("Two.")
+    assert not await keeps_the_field(
+        [user("Two."), {"role": "assistant", "content": "Yes."}, user("So?")]
+    )
+    assert not await keeps_the_field("Three.")
+    assert "cache_control" in vendor.last.body["input"][0]["content"][0]
+    assert await keeps_the_field("Four.", previous_response_id="resp_1")

@@ -33,7 +33,7 @@ class ResponsesDialect(RequestDialect):
     option_fields = frozenset(
         (
             *_HIDING,
-            *"stream max_output_tokens temperature reasoning text tool_choice top_logprobs".split(),
+            *"stream max_output_tokens temperature reasoning text tool_choice top_logprobs store".split(),
         )
     )
 
@@ -59,8 +59,11 @@ class ResponsesDialect(RequestDialect):
 
     def write(self, prompt: Conversation, profile: Profile) -> dict[str, Any]:
         first, *rest = prompt.messages
-        if not first.raw.startswith(_INSTRUCTIONS):
-            return super().write(prompt, profile)
+        if not first.is_field:
+            fields = super().write(prompt, profile)
+            if _has_instructions(fields):
+                del fields["instructions"]
+            return fields
         fields = super().write(prompt.with_messages(rest), profile)
         return fields | {"instructions": split_object(first.raw)["content"]}
 
@@ -71,8 +74,8 @@ class ResponsesDialect(RequestDialect):
 
     def _split_messages(self, fields: Mapping[str, Raw]) -> list[bytes]:
         items = input_items(fields)
-        if bytes(given := fields.get("instructions", b"")).startswith(b'"'):
-            items.insert(0, b'%b,"content":%b}' % (_INSTRUCTIONS, given))
+        if _has_instructions(fields):
+            items.insert(0, b'%b,"content":%b}' % (_INSTRUCTIONS, fields["instructions"]))
         return items
 
     def _text_field(self, fields: Mapping[str, Raw]) -> str:
@@ -83,9 +86,9 @@ class ResponsesDialect(RequestDialect):
         return {"type": Raw(kind), "text": text}
 
     def _marked(self, message: Message) -> Message | None:
-        if message.raw.startswith(_INSTRUCTIONS) or not message.text:
-            return None
-        return super()._marked(message)
+        if message.is_field:
+            message = self._message(encode({"role": "system", "content": message.text}))
+        return super()._marked(message) if message.text else None
 
     def _read_message(self, raw: bytes) -> Message:
         item = parse_any_number(raw)
@@ -93,7 +96,12 @@ class ResponsesDialect(RequestDialect):
             raise TypeError("it must be an object with a `role` or a `type`")
         kind = str(item.get("type") or ("message" if "role" in item else "item_reference"))
         if kind == "message":
-            return build_message(raw, str(item.get("role")), item.get("content"))
+            role = str(item.get("role"))
+            if raw.startswith(_INSTRUCTIONS):
+                return dataclasses.replace(
+                    build_message(raw, "system", item["content"]), is_field=True
+                )
+            return build_message(raw, role, item.get("content"))
         if kind in CALLS:
             return build_message(raw, "assistant", None, calls=(read_call(item),))
         if kind in _RESULTS:
@@ -112,6 +120,7 @@ class ResponsesDialect(RequestDialect):
             verbosity=typed(text.get("verbosity"), str),
             needs_model=bool(values.get("top_logprobs")),
             has_hidden_history=any(values.get(name) for name in _HIDING),
+            is_unstored=values.get("store") is False,
             is_deferred=bool(values.get("background")),
         )
 
@@ -127,6 +136,10 @@ class ResponsesDialect(RequestDialect):
             set_field(fields, "text.verbosity", options.verbosity)
         if "tool_choice" in adjusted and prompt.preamble.tools:
             fields["tool_choice"] = options.tool_choice
+
+
+def _has_instructions(fields: Mapping[str, Raw]) -> bool:
+    return "instructions" in fields and memoryview(fields["instructions"])[:1] == b'"'
 
 
 def input_items(fields: Mapping[str, Raw]) -> list[bytes]:

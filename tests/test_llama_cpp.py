@@ -1,12 +1,15 @@
 """Opt-in: the official client, the proxy and a real model. CONTRIBUTING.md says how to run it."""
 
+import json
 import os
 import subprocess
 
 import pytest
+from typer.testing import CliRunner
 
 from tests.support.messages import assistant, system, user
 from tests.support.processes import free_port, running
+from tokenweir.cli import app
 
 MODEL = os.environ.get("TOKENWEIR_TEST_GGUF")
 pytestmark = pytest.mark.skipif(
@@ -27,6 +30,7 @@ def llama_url():
         yield f"http://127.0.0.1:{port}/v1"
 
 
+@pytest.mark.timeout(900)
 async def test_a_streamed_conversation_uses_a_summary_by_the_real_model(start_proxy, llama_url):
     proxy = await start_proxy({"base_url": llama_url})
     messages = [system("You are a gardening assistant.")]
@@ -48,3 +52,35 @@ async def test_a_streamed_conversation_uses_a_summary_by_the_real_model(start_pr
     assert after.usage.input < before.usage.input
     assert not any(entry.is_estimated for entry in proxy.entries)
     assert 'event="summary_written"' in await proxy.metrics()
+
+
+@pytest.mark.parametrize(
+    ("policies", "status"), [({}, 0), ({"clean": {"user_text": {"max_chars": 100}}}, 1)]
+)
+def test_a_live_check_notices_a_policy_that_cuts_the_answer_out(
+    llama_url, tmp_path, policies, status
+):
+    padding = "The weather was mild and nothing much happened. " * 4
+    question = f"{padding}My cat is called Biscuit. {padding}What is my cat called?"
+    case = {
+        "model": "m",
+        "messages": [user(question)],
+        "max_tokens": 30,
+        "expect": {"keywords": ["Biscuit"]},
+    }
+    (tmp_path / "cases.jsonl").write_text(json.dumps(case))
+    settings = {
+        "upstreams": {"u": {"base_url": llama_url, "vendor": "llama.cpp"}},
+        "policies": policies,
+    }
+    (tmp_path / "c.yaml").write_text(json.dumps(settings))
+    command = [
+        "replay",
+        f"{tmp_path}/cases.jsonl",
+        "--live",
+        "--yes",
+        "--config",
+        f"{tmp_path}/c.yaml",
+    ]
+    outcome = CliRunner().invoke(app, command)
+    assert (outcome.exit_code, "1 pass direct" in outcome.stdout) == (status, True)

@@ -223,6 +223,12 @@ class Turn:
         return self.inherited is not None and not self.is_repeat
 
     @property
+    def ending(self) -> Change | None:
+        """The decision that no model is called."""
+        change = self.changes[self.diverted_by] if self.diverted_by else None
+        return change if change and change.ends_request else None
+
+    @property
     def request_key(self) -> bytes:
         """The same for identical requests from one caller."""
         if self._request_key is None:

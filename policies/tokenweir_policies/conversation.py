@@ -7,6 +7,8 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 from msgspec import Raw
 
+from tokenweir_policies.tokens import count_tokens
+
 Role = Literal["system", "user", "assistant", "tool"]
 
 _tokens_of = attrgetter("tokens")
@@ -186,6 +188,10 @@ class Conversation:
     @property
     def has_markers(self) -> bool:
         return self.preamble.has_marker or any(map(attrgetter("has_marker"), self.messages))
+
+
+def tokens_of(choice: Choice) -> int:
+    return count_tokens(choice.text + "".join(f" {c.name} {c.arguments}" for c in choice.calls))
 
 
 def total_tokens(messages: Sequence[Message]) -> int:

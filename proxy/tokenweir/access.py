@@ -30,8 +30,12 @@ class App:
     settings: AppSettings
     budgets: list[Budget]
     alert_tokens: int
+    holdout_percent: float
     chain: Chain
     scenes: dict[str, Chain]
+
+    def chain_for(self, scene: str | None) -> Chain:
+        return self.scenes.get(scene or "", self.chain)
 
     def check_model(self, model: str) -> None:
         allowed = self.settings.models
@@ -170,12 +174,13 @@ def _sha256(text: str) -> bytes:
 
 def _build_app(config: Config, name: str) -> App:
     settings = config.apps.get(name) or AppSettings()
-    owners = ("app", name), ("team", settings.team)
+    owners, own_share = (("app", name), ("team", settings.team)), settings.holdout_percent
     return App(
         name,
         settings,
         [budget for budget in config.budgets() if budget[:2] in owners],
         alert_tokens=config.alert_tokens_for(name),
+        holdout_percent=config.holdout_percent if own_share is None else own_share,
         chain=config.chain_for(name),
         scenes={scene: config.chain_for(name, scene) for scene in settings.scenes},
     )

@@ -4,13 +4,16 @@ import functools
 import json
 import secrets
 import time
+from collections.abc import Coroutine
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal, NoReturn
+from typing import TYPE_CHECKING, Annotated, Literal, NoReturn, TypeVar
 
 import typer
 
 if TYPE_CHECKING:
     from tokenweir.config.model import Config
+
+T = TypeVar("T")
 
 app = typer.Typer(
     help="An OpenAI-compatible reverse proxy that lowers the bill for model calls.",
@@ -26,6 +29,7 @@ ConfigFile = Annotated[
     Path | None,
     typer.Option("--config", help="Settings. By default ./config.yaml, else the built-in ones."),
 ]
+AsApp = Annotated[str | None, typer.Option("--app", help="With this app's policies.")]
 Port = Annotated[int, typer.Option(min=0, max=65535, help="Port to listen on.")]
 
 
@@ -163,6 +167,65 @@ def report(
         typer.echo("".join(f"{note}\n" for note in figures["notes"]), nl=False, err=True)
     else:
         typer.echo(formats.as_json(figures), nl=False)
+
+
+@app.command()
+def replay(
+    log: Annotated[Path, typer.Argument(help="JSON Lines, plain or gzipped.")],
+    config_file: ConfigFile = None,
+    compare: Annotated[Path | None, typer.Option(help="A second config to set beside it.")] = None,
+    only_app: AsApp = None,
+    model: Annotated[str | None, typer.Option(help="For lines that name no model.")] = None,
+    kind: Annotated[Literal["table", "json", "html"], typer.Option("--format")] = "table",
+    live: Annotated[
+        bool, typer.Option("--live", help="Check cases against the real vendor.")
+    ] = False,
+    yes: Annotated[bool, typer.Option("--yes", help="With --live, do not ask first.")] = False,
+) -> None:
+    """Forecast what the policies would save on recorded traffic."""
+    config = _load(config_file)
+    from tokenweir.replay import commands
+
+    if live:
+        if compare or kind == "html":
+            _fail("--live takes one config, and --format table or json")
+        if not _run(commands.check_live(log, config, only_app, model, kind, yes)):
+            raise typer.Exit(1)
+        return
+    configs = {str(_chosen(config_file) or "built-in"): config}
+    if compare:
+        configs[f"{compare}{' ' * (str(compare) in configs)}"] = _load(compare)
+    typer.echo(_run(commands.forecast(log, configs, only_app, model, kind)), nl=False)
+
+
+@app.command()
+def explain(
+    request: Annotated[Path, typer.Argument(help="A request's JSON body.")],
+    config_file: ConfigFile = None,
+    only_app: AsApp = None,
+    scene: Annotated[str | None, typer.Option(help="In this scene.")] = None,
+) -> None:
+    """Show what each policy would do to one request, and why. Nothing is sent."""
+    config = _load(config_file)
+    from tokenweir.replay import commands
+
+    typer.echo(_run(commands.explain_file(request, config, only_app, scene)))
+
+
+def _run(work: Coroutine[None, None, T]) -> T:
+    import asyncio
+    import gc
+
+    from tokenweir.errors import ApiError
+    from tokenweir.labels import printable
+
+    gc.set_threshold(100_000)
+    try:
+        return asyncio.run(work)
+    except ApiError as error:
+        _fail(printable(str(error)))
+    except OSError as error:
+        _fail(f"cannot read {error.filename}: {error.strerror}")
 
 
 def _chosen(config_file: Path | None) -> Path | None:

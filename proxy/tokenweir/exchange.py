@@ -21,10 +21,10 @@ from tokenweir.reply import Reply, broke_off
 from tokenweir.settlement import settle, settle_local
 from tokenweir_policies import accounts, chain
 from tokenweir_policies.contract import Change
+from tokenweir_policies.conversation import tokens_of
 from tokenweir_policies.dedupe import Dedupe
 from tokenweir_policies.json_guard.extraction import is_json
 from tokenweir_policies.memo import compute
-from tokenweir_policies.tokens import count_tokens
 
 
 async def complete(call: Call, api: Api) -> None:
@@ -38,7 +38,7 @@ async def complete(call: Call, api: Api) -> None:
     plan = Plan(call, api, body, request)
     await plan.decide()
     turn, exchange = plan.turn, Exchange(plan)
-    if turn.diverted_by and (change := turn.changes[turn.diverted_by]).ends_request:
+    if change := turn.ending:
         exchange.end_locally(change)
     elif (dedupe := turn.changes.get(Dedupe.name)) and dedupe.share:
         await call.services.flights.serve(
@@ -66,6 +66,7 @@ class Exchange:
         request = self._plan.request
         self._entry.status, self._entry.outcome = 200, outcome
         answer, kind = self._replies.compose(request, text), "application/json"
+        self._capture(answer)
         if local_ids := self._plan.api.local_ids:
             local_ids.remember(request, answer, self._call.services.store, self._call.caller.scope)
         if request.options.is_stream:
@@ -119,7 +120,7 @@ class Exchange:
             answer = await reply.whole(self._call.max_body_bytes)
         finally:
             self._settle(read_metering(answer), lambda: self._count_output(answer))
-        if any(change.review for change in self._changes()):
+        if self._reads_reply():
             answer = await self._review(answer, can_edit=True) or answer
         outlet.send(200, reply.headers, answer)
 
@@ -127,7 +128,7 @@ class Exchange:
         plan = self._plan
         stream = self._replies.watch(plan.request, hide_usage=bool(plan.usage_request))
         buffers = any(change.buffers for change in plan.turn.changes.values())
-        seen = bytearray() if any(change.review for change in self._changes()) else None
+        seen = bytearray() if self._reads_reply() else None
         try:
             if not buffers:
                 await outlet.open(200, reply.headers)
@@ -184,6 +185,7 @@ class Exchange:
         """The reply as the policies mended it, if they did."""
         try:
             choices = self._replies.choices(answer)
+            self._capture(answer)
             mended, verdicts = await chain.review(self._plan.turn, choices, can_edit=can_edit)
             edited = None if mended is choices else self._replies.edit(answer, choices, mended)
         except UNREADABLE:
@@ -195,9 +197,15 @@ class Exchange:
                 self._entry.policies[name] = verdict.flag
         return edited
 
-    def _changes(self) -> list[Change]:
+    def _reads_reply(self) -> bool:
         turn = self._plan.turn
-        return [*turn.changes.values(), *turn.watched.values()]
+        changes = *turn.changes.values(), *turn.watched.values()
+        return any(change.review for change in changes) or self._call.caller.app.settings.capture
+
+    def _capture(self, answer: bytes) -> None:
+        call = self._call
+        if call.caller.app.settings.capture:
+            call.services.capture.add(call.entry, call.caller.scope, call.body, answer)
 
     def _commit(self) -> None:
         turn, rehearsal = self._plan.turn, self._plan.rehearsal
@@ -212,7 +220,5 @@ class Exchange:
 
     def _count_output(self, answer: bytes) -> int:
         with suppress(*UNREADABLE):
-            choices = self._replies.choices(answer)
-            calls = [call.arguments for choice in choices for call in choice.calls]
-            return sum(map(count_tokens, [*(choice.text for choice in choices), *calls]))
+            return sum(map(tokens_of, self._replies.choices(answer)))
         return 0

@@ -11,9 +11,10 @@ _UNPRINTABLE = re.compile(
 
 
 def label(text: str | None) -> str | None:
-    if not text:
-        return None
-    text = text[:MAX_LABEL_CHARS]
+    return printable(text[:MAX_LABEL_CHARS]) if text else None
+
+
+def printable(text: str) -> str:
     return text if text.isprintable() else _UNPRINTABLE.sub("?", text)
 
 

@@ -10,6 +10,7 @@ from tokenweir.dialects.apis import Api
 from tokenweir.dialects.wire import Body, join_body, read_field
 from tokenweir.errors import ApiError, bad_request
 from tokenweir.helper import UpstreamHelper
+from tokenweir.holdout import cohort_of
 from tokenweir.limits.allowance import Allowance, Demand, check_size
 from tokenweir.limits.budgets import BudgetSpent
 from tokenweir.reply import Reply
@@ -24,6 +25,7 @@ _STREAM_OPTIONS, _REWRITES = "stream_options", "rewrites"
 _REFUSALS = (400, 422)
 _OUTAGES = VENDOR_FAULTS | {429}
 _ROUTING = frozenset([Routing.name])
+_WATCHES_A_HOLDOUT = frozenset(["json_guard"])  # for its rate of parse failures
 # These change no prompt, so a vendor's refusal says nothing against them.
 _REWRITING = chain.POLICY_NAMES - {"dedupe", "intents", "json_guard"}
 
@@ -34,8 +36,13 @@ class Plan:
         self.upstream = call.upstream_for(request.model, body.fields)
         app = call.caller.app
         check_size(app, request.tokens, app.settings.limits.max_input_tokens)
-        self._chain = app.scenes.get(call.entry.scene or "", app.chain)
+        self._chain = app.chain_for(call.entry.scene)
         self._skip = _skipped(call.request.headers.get(headers.SKIP))
+        self._watch = chain.NONE
+        if app.holdout_percent:
+            call.entry.cohort = cohort_of(call.entry, request, app.holdout_percent)
+            if call.entry.cohort < 0:
+                self._skip, self._watch = chain.POLICY_NAMES, _WATCHES_A_HOLDOUT
         self.turn = self._new_turn(request)
         self._failover = self.upstream.settings.failover
         self.rehearsal: Turn | None = None
@@ -68,7 +75,7 @@ class Plan:
         paused = self.call.services.backoffs.paused(self.call.entry.app, self.turn.original.model)
         if paused:
             self._skip |= _REWRITING if _REWRITES in paused else paused & _ROUTING
-        await self._chain.run(self.turn, self._skip)
+        await self._chain.run(self.turn, self._skip, self._watch)
         self.rehearsal = await self._chain.rehearse(self.turn, self._skip)
         if (
             self.request.options.is_stream

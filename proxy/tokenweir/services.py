@@ -8,6 +8,7 @@ from typing import Any
 
 from tokenweir.accounting import Accountant, Sink
 from tokenweir.breakers import Breakers
+from tokenweir.capture import Capture
 from tokenweir.config.model import Config
 from tokenweir.dialects.apis import open_apis
 from tokenweir.flights import Flights
@@ -66,7 +67,7 @@ class Services:
         self.flights = Flights(self.store)
         self.backoffs = Backoffs()
         self.watchman = Watchman(self)
-        self._log = RequestLog()
+        self.capture, self._log = Capture(lambda: self.config), RequestLog()
         self.accountant = Accountant([self.ledger, self.metrics, self._log, *extra_sinks], clock)
         self.use(config)
         self.jobs: set[asyncio.Task[None]] = set()
@@ -109,7 +110,10 @@ class Services:
         await asyncio.wait(unfinished)
         await self.http.close()
         await asyncio.gather(
-            self.store.close(), self._log.close(), in_own_thread(self.ledger.close)
+            self.store.close(),
+            self.capture.close(),
+            self._log.close(),
+            in_own_thread(self.ledger.close),
         )
 
     async def _run(self, job: Callable[[], Awaitable[None]]) -> None:

@@ -8,6 +8,7 @@ from urllib.parse import quote
 import pytest
 from playwright.async_api import async_playwright, expect
 
+from tests.support.messages import user
 from tests.support.processes import free_port, program
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
@@ -64,6 +65,14 @@ async def test_names_stay_text_and_an_unpriced_model_is_named(page, proxy):
     await page.locator("#costliest button").first.click()
     await expect(page.locator("#request")).to_contain_text(f"End user: {markup}")
     assert await page.locator("img").count() == 0
+
+
+async def test_a_holdout_and_shadow_savings_have_their_own_places(page, start_proxy):
+    proxy = await start_proxy({"cheap_model": "cheap"}, mode="shadow", holdout_percent=0.01)
+    await proxy.chat([user("tell me a joke")])
+    await page.goto(str(proxy.client.make_url("/dashboard")))
+    await expect(page.locator("#figures")).to_contain_text("Would save")
+    await expect(page.locator("#holdout")).to_contain_text("too few conversations yet")
 
 
 async def test_a_page_of_another_origin_cannot_read_it(page, proxy, vendor):

@@ -57,6 +57,10 @@ class AppSettings(Settings):
     """How much it may send."""
     deadline: Deadline | None = None
     """How long its users will wait for a model."""
+    holdout_percent: float | None = Field(default=None, ge=0, le=100)
+    """Its own `holdout_percent`."""
+    capture: bool = False
+    """Writes its requests and replies, text and all, to `data_dir/capture.jsonl`, for `replay`."""
     alert_request_tokens: int | None = Field(default=None, ge=1)
     """Its own `alerts.request_tokens`."""
     preset: Literal["support"] | None = None
@@ -75,6 +79,10 @@ class Config(Settings):
     mode: Mode = "enforce"
     """`shadow` changes no prompt and reports what would be saved. `off` only relays and counts.
     Both still ask for a stream's usage."""
+    holdout_percent: float = Field(default=0, ge=0, le=100)
+    """The share of conversations that get no savings, so that the savings can be measured."""
+    capture_mb: float = Field(default=1024, gt=0)
+    """The size at which `capture.jsonl` stops growing."""
     data_dir: Path = Path(".tokenweir")
     """Where state is kept. A relative path starts at the config file's folder."""
     timezone: Timezone = "UTC"

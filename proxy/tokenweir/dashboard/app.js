@@ -57,7 +57,7 @@ function draw(query) {
   show("scope", `tokenweir · ${data.currency} · days in ${data.timezone}`);
   show("filters", LEVELS.filter((level) => query.has(level)).map((level) =>
     button("", `${level}: ${named(query.get(level))} ×`, () => go({ [level]: null, by: level }))));
-  for (const name of ["warnings", "figures", "month", "change", "policies", "alerts"]) panels[name](data);
+  for (const name of ["warnings", "figures", "month", "change", "policies", "holdout", "alerts"]) panels[name](data);
   panels.days(data, (day) => go({ day }));
   panels.breakdown(data, by, (name) => go({ by: name }), (name) => go({ [by]: name, by: deeper }));
   panels.costliest(data, openRequest);

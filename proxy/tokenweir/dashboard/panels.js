@@ -127,6 +127,22 @@ export function breakdown({ breakdowns, totals, currency }, by, onTab, onPick) {
   ], breakdowns[by], "No requests in this period."));
 }
 
+export function holdout({ holdout }) {
+  const both = (name, format) => (row) => `${format(row.with_savings[name])} / ${format(row.held_out[name])}`;
+  document.getElementById("holdout-panel").hidden = !holdout.length;
+  show("holdout", text("quiet", "Pairs are with savings / held out."), table([
+    ["App", "", (row) => row.app],
+    ["Measured saving", "number", (row) => element("strong", "", percent(row.measured_percent))],
+    ["95% interval", "number", (row) =>
+      row.measured_percent === null ? "too few conversations yet" : `${percent(row.low_percent)} to ${percent(row.high_percent)}`],
+    ["Computed", "number", (row) => percent(row.computed_percent)],
+    ["Requests", "number", both("requests", count)],
+    ["Tokens a reply", "number", both("mean_output_tokens", count)],
+    ["Parse failures", "number", both("parse_failure_percent", percent)],
+    ["Cut off", "number", both("cut_off_percent", percent)],
+  ], holdout, ""));
+}
+
 export function costliest({ costliest, currency, timezone }, onRequest) {
   show("costliest", table([
     ["Time", "", (row) => button("link", momentIn(timezone)(row.time), () => onRequest(row.request_id))],

@@ -127,7 +127,9 @@ def _add_policies(batch: Batch, group: list[Entry], key: Key) -> int:
 def _cohort_values(entry: Entry) -> tuple[int, ...]:
     findings = not PARSE_FAILURES.isdisjoint(entry.flags), "cut_off" in entry.flags
     money = entry.cost or 0, entry.baseline or 0
-    return int(entry.kind == "request"), *money, entry.usage.output, *map(int, findings)
+    if entry.kind != "request":
+        return 0, *money, 0, 0, 0
+    return 1, *money, entry.usage.output, *map(int, findings)
 
 
 def _row(e: Entry, source: Key, money: Key) -> Row:

@@ -8,7 +8,7 @@ from tokenweir.ledger.days import day_of, start_of
 from tokenweir.prices import lines_to_paste
 from tokenweir.reports.drivers import day_before, drivers, same_hours
 from tokenweir.reports.queries import Queries, Record
-from tokenweir.reports.report import percent
+from tokenweir.reports.report import holdouts, percent
 from tokenweir.reports.selection import FILTERS, Selection, days_in_month
 from tokenweir_policies.costs import NANOS_PER_USD
 from tokenweir_policies.sizes import percentile, suggested_cap
@@ -54,6 +54,7 @@ def overview(queries: Queries, selection: Selection, now: float, compared: date 
             for row in sorted(queries.totals(selection, ["policy"]), key=lambda row: -row["saved"])
         ],
         "breakdowns": breakdowns,
+        "holdout": holdouts(queries, selection),
         "month": _month(queries, selection, now),
         "budgets": [
             {"owner": budget.owner, "name": budget.name, "period": budget.period}

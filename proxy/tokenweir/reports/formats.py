@@ -42,10 +42,35 @@ def as_table(report: Record, title: str) -> bytes:
         table.add_column(heading, total, justify="left" if name in by else "right")
     for row in rows:
         table.add_row(*(Text(_table_cell(name, row.get(name))) for name in columns))
-    console = Console(file=(text := io.StringIO()), width=1000, color_system=None)
-    console.print(table)
-    lines = [title, *map(str.rstrip, text.getvalue().splitlines()), *report["notes"]]
+    lines = [
+        title,
+        *lines_of(table),
+        *map(_holdout_line, report.get("holdout", ())),
+        *report["notes"],
+    ]
     return ("\n".join(lines).rstrip() + "\n").encode()
+
+
+def lines_of(table: Table) -> list[str]:
+    Console(file=(text := io.StringIO()), width=1000, color_system=None).print(table)
+    return list(map(str.rstrip, text.getvalue().splitlines()))
+
+
+def _holdout_line(row: Record) -> str:
+    measured = "too few conversations yet to measure the saving"
+    if row["measured_percent"] is not None:
+        measured = "{measured_percent}% saved (95% interval {low_percent} to {high_percent})"
+    group = (
+        "{requests:,} requests, {mean_output_tokens} tokens a reply, "
+        "{parse_failure_percent}% parse failures, {cut_off_percent}% cut off"
+    )
+    lines = [
+        f"Holdout of {row['app']}: {measured.format(**row)}; computed {row['computed_percent']}%"
+    ]
+    for name in ("with_savings", "held_out"):
+        if row[name]["requests"]:
+            lines.append(f"  {name.replace('_', ' ')}: {group.format(**row[name])}")
+    return "\n".join(lines)
 
 
 def _columns(report: Record) -> list[str]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from tokenweir.config.money import USD, Currency
+from tokenweir.holdout import compare
 from tokenweir.reports.queries import MONEY, MOST_SESSIONS, Queries, Record
 from tokenweir.reports.selection import Selection
 from tokenweir_policies.costs import NANOS_PER_USD
@@ -33,8 +34,15 @@ def build_report(queries: Queries, selection: Selection, by: Sequence[str]) -> R
         "by": list(by),
         "totals": shown(totals, currency),
         "rows": [{name: row[name] for name in by} | shown(row, currency) for row in rows],
+        "holdout": holdouts(queries, selection),
         "notes": _notes(totals, by),
     }
+
+
+def holdouts(queries: Queries, selection: Selection) -> list[Record]:
+    cells = queries.cohorts(selection)
+    apps = sorted({cell["app"] for cell in cells})
+    return [{"app": app} | compare([c for c in cells if c["app"] == app]) for app in apps]
 
 
 def shown(row: Record, currency: Currency) -> Record:

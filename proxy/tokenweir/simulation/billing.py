@@ -18,7 +18,7 @@ class SimulatedCache:
 
     def usage(self, prompt: Conversation, cache: PromptCache, now: float, output: int) -> Usage:
         messages = prompt.messages
-        if cache.mode == "none" or prompt.tokens < cache.min_tokens:
+        if cache.mode == "none" or prompt.options.skips_cache or prompt.tokens < cache.min_tokens:
             return Usage(prompt.tokens, output=output)
         sizes = list(accumulate([m.tokens for m in messages], initial=prompt.preamble.tokens))
         root = hash((prompt.model, prompt.preamble.digest))

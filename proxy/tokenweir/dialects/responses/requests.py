@@ -30,11 +30,8 @@ _RESULTS = ("function_call_output", "custom_tool_call_output")
 class ResponsesDialect(RequestDialect):
     messages_field = "input"
     preamble_fields = ("tools", "text")
-    option_fields = frozenset(
-        (
-            *_HIDING,
-            *"stream max_output_tokens temperature reasoning text tool_choice top_logprobs store".split(),
-        )
+    option_fields = frozenset(_HIDING).union(
+        "stream max_output_tokens temperature reasoning text tool_choice top_logprobs store".split()
     )
 
     def question(self, instructions: str, text: str, cap: int, profile: Profile) -> dict[str, Any]:
@@ -139,7 +136,7 @@ class ResponsesDialect(RequestDialect):
 
 
 def _has_instructions(fields: Mapping[str, Raw]) -> bool:
-    return "instructions" in fields and memoryview(fields["instructions"])[:1] == b'"'
+    return bytes(fields.get("instructions", b"")).startswith(b'"')
 
 
 def input_items(fields: Mapping[str, Raw]) -> list[bytes]:

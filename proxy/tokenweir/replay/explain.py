@@ -1,0 +1,71 @@
+"""Says what each policy would do to one request, and why."""
+
+import difflib
+from collections.abc import Iterator
+
+from tokenweir.accounting import usd
+from tokenweir.dialects.wire import encode
+from tokenweir.labels import printable
+from tokenweir.replay.log import Line, Recorded, turns_of
+from tokenweir.replay.simulator import Outcome, Simulator
+from tokenweir.vendors import Profile
+from tokenweir_policies import chain
+from tokenweir_policies.conversation import Conversation
+
+
+async def send_in_turn(simulator: Simulator, line: Line, output_tokens: int = 0) -> list[Outcome]:
+    """A request comes after its earlier turns, and what is done to it depends on them."""
+    turns = *turns_of(line.last, or_itself=False), Recorded(line.last, None, output_tokens)
+    return [await simulator.send(line, turn) for turn in turns]
+
+
+async def explain(simulator: Simulator, line: Line) -> Iterator[str]:
+    *earlier, (turn, cost, baseline, _, is_priced) = await send_in_turn(simulator, line)
+    policies = simulator.chain_of(line)
+    others = chain.other_decisions(turn, await policies.rehearse(turn))
+    lines = [f"Its {len(earlier)} earlier turns were replayed first, a second apart.\n"] * bool(
+        earlier
+    )
+    for policy in policies.policies:
+        name = policy.name
+        if name in turn.acted:
+            decision = f"acts     {turn.changes[name].reason}"
+        elif (needed := policy.needs()) or policies.modes[name] == "off":
+            decision = f"idle     it has no `{needed}`" if needed else "off"
+        else:
+            usual = f"{turn.diverted_by} ended the request" if turn.ending else "nothing to do here"
+            decision = f"passes   {others.get(name, usual)}"
+        lines.append(f"{name:<14}{decision}")
+    if ending := turn.ending:
+        lines.append(f"\nNo model is called. The reply: {ending.answer or ending.refusal}")
+    else:
+        profile = simulator.upstreams.serving(line.last.model).profile(turn.prompt.model)
+        before, after = (list(_shown(line, each, profile)) for each in (turn.original, turn.prompt))
+        names = "as the app sends it", "as the vendor gets it"
+        diff = difflib.unified_diff(before, after, *names, n=1, lineterm="")
+        lines += ["", *(list(diff) or ["The request goes on unchanged."])]
+    sent = 0 if ending else turn.prompt.tokens
+    lines.append(f"\nInput tokens: {turn.original.tokens:,} before, {sent:,} after")
+    price = (
+        f"${usd(baseline)} before, ${usd(cost)} after"
+        if is_priced
+        else "unknown; add the model to `prices`"
+    )
+    lines.append(f"Input price:  {price}")
+    return map(printable, "\n".join(lines).split("\n"))
+
+
+def _shown(line: Line, prompt: Conversation, profile: Profile) -> Iterator[str]:
+    dialect = line.api.requests
+    for name, value in dialect.write(prompt, profile).items():
+        if name not in (dialect.messages_field, "instructions", "tools"):
+            yield f"{name}: {' '.join(encode(value).decode().split())}"
+    yield from (f"tool: {tool.name}" for tool in prompt.preamble.tools)
+    for message in prompt.messages:
+        yield (
+            f"[{message.role}]"
+            + " attachment" * message.has_attachment
+            + " cache marker" * message.has_marker
+        )
+        yield from message.text.splitlines()
+        yield from (f"calls {call.name} {call.arguments}" for call in message.calls)

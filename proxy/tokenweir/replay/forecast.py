@@ -1,0 +1,137 @@
+"""Adds up what a config would do to a log."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from tokenweir.replay.log import Line, Recorded
+from tokenweir.replay.simulator import Simulator
+from tokenweir.reports.report import percent
+from tokenweir_policies.contract import Turn
+from tokenweir_policies.conversation import Choice, Message
+from tokenweir_policies.costs import NANOS_PER_USD
+from tokenweir_policies.spoken import opening_words
+from tokenweir_policies.text import identifiers
+
+_ARGUMENT = re.compile(r':\s*"([^"\\]{4,80})"')
+_MOST_VALUES, _MOST_UNPRICED = 200, 50
+_QUESTION_CHARS, _REPLY_CHARS, _MOST_QUESTIONS = 80, 600, 20_000
+_MIN_REPEATS, _CANDIDATES = 3, 10
+_NOT_A_WORD = re.compile(r"[\W_]+")
+
+
+class Forecast:
+    def __init__(self, name: str, simulator: Simulator) -> None:
+        self._name, self._simulator = name, simulator
+        self._sums, self._saved, self._acted = Counter[str](), Counter[str](), Counter[str]()
+        self._unpriced: set[str] = set()
+        self._asked = Counter[str]()
+        self._wordings: dict[str, tuple[str, str]] = {}
+
+    async def add(self, line: Line, recorded: Recorded) -> None:
+        turn, cost, baseline, saved, is_priced = await self._simulator.send(line, recorded)
+        sums, cap = self._sums, turn.prompt.options.max_tokens
+        sums["requests"] += 1
+        sums["without_reply"] += recorded.reply is None
+        sums["cut_off"] += cap != turn.original.options.max_tokens and recorded.output_tokens > (
+            cap or 0
+        )
+        for name in turn.acted.keys() | saved.keys():
+            self._acted[name] += 1
+        if is_priced:
+            sums["cost"] += cost
+            sums["baseline"] += baseline
+            self._saved.update(saved)
+        else:
+            sums["unpriced"] += 1
+            if len(self._unpriced) < _MOST_UNPRICED:
+                self._unpriced.add(
+                    turn.prompt.model if turn.tariff.is_known else turn.original.model
+                )
+        if recorded.reply and not turn.ending:
+            self._check_values(turn, recorded.reply)
+            self._note_question(turn, recorded.reply)
+
+    def _check_values(self, turn: Turn, reply: Choice) -> None:
+        """Whatever the reply copied from its prompt, the model would still have to be shown."""
+        values = identifiers(reply.text)
+        for call in reply.calls:
+            values += _ARGUMENT.findall(call.arguments)
+        for value in set(values[:_MOST_VALUES]):
+            if _holds(turn.original.messages, value):
+                self._sums["values"] += 1
+                self._sums["values_kept"] += _holds(turn.prompt.messages, value)
+
+    def _note_question(self, turn: Turn, reply: Choice) -> None:
+        words = None if reply.calls else opening_words(turn, _QUESTION_CHARS)
+        if not words or any(map(str.isdigit, words)):
+            return
+        if key := _NOT_A_WORD.sub("", words.lower()):
+            self._asked[key] += 1
+            self._wordings.setdefault(key, (words.strip(), reply.text[:_REPLY_CHARS]))
+        if len(self._asked) > _MOST_QUESTIONS:
+            self._asked = Counter(dict(self._asked.most_common(_MOST_QUESTIONS // 2)))
+            self._wordings = {key: self._wordings[key] for key in self._asked}
+
+    def result(self) -> dict[str, Any]:
+        sums = self._sums
+        money = {
+            "cost": sums["cost"],
+            "baseline": sums["baseline"],
+            "saved": sums["baseline"] - sums["cost"],
+        }
+        return {
+            "config": self._name,
+            "totals": {
+                "requests": sums["requests"],
+                **{f"{name}_usd": nanos / NANOS_PER_USD for name, nanos in money.items()},
+                "saved_percent": percent(money["saved"], money["baseline"]),
+                **{
+                    n: sums[n]
+                    for n in ("values", "values_kept", "cut_off", "without_reply", "unpriced")
+                },
+            },
+            "rows": [
+                {"policy": name, "requests": count, "saved_usd": self._saved[name] / NANOS_PER_USD}
+                for name, count in sorted(
+                    self._acted.items(), key=lambda each: -self._saved[each[0]]
+                )
+            ],
+            "unpriced_models": sorted(self._unpriced),
+            "intents": [
+                {
+                    "question": self._wordings[key][0],
+                    "reply": self._wordings[key][1],
+                    "count": count,
+                }
+                for key, count in self._asked.most_common(_CANDIDATES)
+                if count >= _MIN_REPEATS
+            ],
+        }
+
+
+def _holds(messages: Sequence[Message], value: str) -> bool:
+    for message in reversed(messages):
+        if value in message.text:
+            return True
+        for call in message.calls:
+            if value in call.arguments:
+                return True
+    return False
+
+
+def intents_to_paste(candidates: Sequence[dict[str, Any]]) -> str:
+    def quoted(text: str) -> str:
+        shown = "".join(c if c.isprintable() or c == "\n" else " " for c in text)
+        return json.dumps(shown, ensure_ascii=False).replace("${", "$${")
+
+    lines = ["policies:", "  intents:", "    answers:"]
+    for number, each in enumerate(candidates, 1):
+        lines += [
+            f"      question_{number}: # asked {each['count']:,} times",
+            f"        examples: [{quoted(each['question'])}]",
+            f"        reply: {quoted(each['reply'] or '…')}",
+        ]
+    return "\n".join(lines)

@@ -1,0 +1,95 @@
+"""Writes forecasts, side by side, as a table or a web page."""
+
+from collections.abc import Iterator, Sequence
+from html import escape
+from typing import Any
+
+from rich import box
+from rich.table import Column, Table
+from rich.text import Text
+
+from tokenweir.labels import label
+from tokenweir.prices import lines_to_paste
+from tokenweir.replay.forecast import intents_to_paste
+from tokenweir.reports.formats import lines_of
+
+Results = Sequence[dict[str, Any]]
+
+_FIGURES = {
+    "Requests": "{requests:,}",
+    "Going direct": "${baseline_usd:,.4f}",
+    "Through the proxy": "${cost_usd:,.4f}",
+    "Saved": "${saved_usd:,.4f} ({saved_percent}%)",
+    "Needed values kept": "{values_kept:,} of {values:,}",
+    "Replies that a cap would cut": "{cut_off:,}",
+    "Requests left out for want of a price": "{unpriced:,}",
+}
+_PAGE = """<!doctype html>
+<html lang="en"><meta charset="utf-8"><title>Forecast · tokenweir</title>
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<style>
+:root {{ color-scheme: light dark; }}
+body {{ max-width: 760px; margin: 40px auto; padding: 0 16px; font: 15px/1.5 system-ui; }}
+table {{ width: 100%; border-collapse: collapse; font-variant-numeric: tabular-nums; }}
+th, td {{ padding: 8px; border-bottom: 1px solid #8884; text-align: right; white-space: pre; }}
+:is(th, td):first-child {{ text-align: left; }}
+pre {{ padding: 12px; background: #8882; white-space: pre-wrap; }}
+</style>
+<h1>Forecast</h1>
+<p>Recorded traffic through the real policies, against a simulated bill.</p>
+<table>{rows}</table>
+{notes}
+</html>
+"""
+
+
+def as_table(results: Results) -> bytes:
+    head, *rows = _rows(results)
+    table = Table("", *(Column(Text(name), justify="right") for name in head[1:]), box=box.SIMPLE)
+    for row in rows:
+        table.add_row(*row)
+    notes = [f"{note}\n{lines}".rstrip() + "\n" for note, lines in _notes(results[0])]
+    return "\n".join([*lines_of(table), *notes]).encode()
+
+
+def as_html(results: Results) -> bytes:
+    def cells(tag: str, row: list[str]) -> str:
+        return f"<tr>{''.join(f'<{tag}>{escape(cell)}</{tag}>' for cell in row)}</tr>\n"
+
+    head, *rows = _rows(results)
+    notes = [
+        f"<p>{escape(note)}</p>" + f"<pre>{escape(lines)}</pre>" * bool(lines)
+        for note, lines in _notes(results[0])
+    ]
+    table = cells("th", head) + "".join(cells("td", row) for row in rows)
+    return _PAGE.format(rows=table, notes="\n".join(notes)).encode()
+
+
+def _rows(results: Results) -> Iterator[list[str]]:
+    yield ["", *(result["config"] for result in results)]
+    totals = [r["totals"] | {"saved_percent": r["totals"]["saved_percent"] or 0} for r in results]
+    shares = [{row["policy"]: row for row in result["rows"]} for result in results]
+    for title, form in _FIGURES.items():
+        yield [title, *(form.format(**each) for each in totals)]
+        for name in (
+            dict.fromkeys(name for each in shares for name in each) if title == "Saved" else ()
+        ):
+            share = "${saved_usd:,.4f} on {requests:,} requests"
+            yield [f"  by {name}", *(share.format(**s[name]) if name in s else "" for s in shares)]
+
+
+def _notes(result: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    totals = result["totals"]
+    if count := totals["skipped_lines"]:
+        yield f"{count:,} lines were skipped.", ""
+    if count := totals["without_reply"]:
+        yield f"{count:,} requests have no recorded reply, so only their input is priced.", ""
+    if count := totals["unpriced"]:
+        models = [label(name) or "" for name in result["unpriced_models"]]
+        yield (
+            f"{count:,} requests have no known price, and are left out. Add:",
+            lines_to_paste(models),
+        )
+    if result["intents"]:
+        advice = "These questions come often. Keep those whose reply suits everyone who asks:"
+        yield advice, intents_to_paste(result["intents"])

@@ -1,0 +1,167 @@
+"""Sends a team's own cases to their vendor, with and without the policies."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import aiohttp
+from multidict import CIMultiDict
+from pydantic import Field, ValidationError, model_validator
+
+from tokenweir.config.model import Config
+from tokenweir.dialects.apis import CHAT, Api, open_apis
+from tokenweir.dialects.replies import UNREADABLE
+from tokenweir.dialects.requests import parse
+from tokenweir.dialects.wire import join_body
+from tokenweir.errors import ApiError, bad_request
+from tokenweir.outbound import open_session
+from tokenweir.replay.explain import send_in_turn
+from tokenweir.replay.log import Line
+from tokenweir.replay.simulator import Models, Simulator
+from tokenweir.route import read_route
+from tokenweir.upstreams import Upstream
+from tokenweir_policies import chain
+from tokenweir_policies.contract import Settings
+from tokenweir_policies.conversation import Choice, Conversation
+
+_USUAL_OUTPUT_TOKENS = 500
+_MAX_REPLY_BYTES = 2**26
+_NOT_SENT = ("expect", "app", "scene", "caller", "id", "stream", "stream_options")
+
+
+class Expected(Settings):
+    tool: str | None = None
+    keywords: list[str] = Field(default_factory=list)
+    fields: dict[str, Any] | list[str] = Field(default_factory=dict, alias="json")
+
+    @model_validator(mode="after")
+    def _is_something(self) -> "Expected":
+        if not (self.tool or self.keywords or self.fields):
+            raise ValueError("it is empty")
+        return self
+
+    def is_met_by(self, choice: Choice) -> bool:
+        """With a `tool`, the rest is looked for in that call's arguments."""
+        texts = (
+            [c.arguments for c in choice.calls if c.name == self.tool]
+            if self.tool
+            else [choice.text]
+        )
+        return any(
+            all(word.casefold() in text.casefold() for word in self.keywords)
+            and self._has_fields(text)
+            for text in texts
+        )
+
+    def _has_fields(self, text: str) -> bool:
+        with suppress(*UNREADABLE):
+            for path in self.fields:
+                value = parse(text)
+                for name in path.split("."):
+                    value = value[int(name) if isinstance(value, list) else name]
+                if isinstance(self.fields, dict) and value != self.fields[path]:
+                    return False
+            return True
+        return False
+
+
+def expected_of(line: Line) -> Expected:
+    try:
+        return Expected.model_validate(line.expected)
+    except ValidationError:
+        raise bad_request(
+            "Give it an `expect` with any of `tool`, `keywords` and `json`."
+        ) from None
+
+
+async def estimate(config: Config, app: str | None, cases: Sequence[Line]) -> int | None:
+    """What the check should cost with nothing cached. None if a model has no price."""
+    simulator, total = Simulator(config, app), 0.0
+    for case in cases:
+        outcomes = await send_in_turn(simulator, case)
+        if not (last := outcomes[-1]).is_priced:
+            return None
+        request, price = case.last, last.turn.tariff.price
+        output = request.options.max_tokens or _USUAL_OUTPUT_TOKENS
+        total += (request.tokens + last.turn.prompt.tokens) * max(price.input, price.cache_write)
+        total += 2 * output * price.output
+        total += sum(change.spends for each in outcomes for change in each.turn.changes.values())
+    return round(total)
+
+
+class Vendor:
+    def __init__(self, http: aiohttp.ClientSession, key: str | None) -> None:
+        self._http, self.apis = http, open_apis()
+        self._headers = CIMultiDict({"Content-Type": "application/json"})
+        if key:
+            self._headers["Authorization"] = f"Bearer {key}"
+
+    async def call(
+        self, upstream: Upstream, api: Api, model: str, fields: Mapping[str, Any]
+    ) -> list[Choice]:
+        route = read_route("/v1/" + ("responses" if api.local_ids else CHAT))
+        body = join_body({n: v for n, v in fields.items() if n not in _NOT_SENT}, True)
+        outgoing = await upstream.transport.prepare(route, model, self._headers, body)
+        reply = await upstream.send(self._http, "POST", outgoing)
+        answer = await reply.whole(_MAX_REPLY_BYTES)
+        with suppress(*UNREADABLE):
+            if reply.status == 200 and (choices := api.replies.choices(answer)):
+                return choices
+        said = answer[:200].decode(errors="replace")
+        raise ApiError(502, "upstream_error", f"The upstream answered {reply.status}: {said}")
+
+    async def answer(self, upstream: Upstream, api: Api, prompt: Conversation) -> list[Choice]:
+        fields = api.requests.write(prompt, upstream.profile(prompt.model))
+        return await self.call(upstream, api, prompt.model, fields)
+
+
+class LiveModels(Models):
+    calls = True
+
+    def __init__(self, vendor: Vendor, upstream: Upstream, model: str, now: float) -> None:
+        super().__init__(upstream, model, now)
+        self._vendor = vendor
+
+    async def ask(self, policy: str, instructions: str, text: str, max_tokens: int) -> str | None:
+        api, profile = self._vendor.apis[CHAT], self.upstream.profile(self.model)
+        fields = {
+            "model": self.model,
+            **api.requests.question(instructions, text, max_tokens, profile),
+        }
+        with suppress(ApiError):
+            [choice, *_] = await self._vendor.call(self.upstream, api, self.model, fields)
+            return choice.text if choice.end == "finished" else None
+        return None
+
+
+async def check(
+    config: Config,
+    app: str | None,
+    cases: Sequence[Line],
+    key: str | None,
+    warn: Callable[[int, str], None],
+) -> list[dict[str, Any]]:
+    """A failure of the direct call raises, since nothing can be judged without it."""
+    async with open_session() as http:
+        vendor, results = Vendor(http, key), []
+        simulator = Simulator(config, app, functools.partial(LiveModels, vendor))
+        upstreams = [simulator.upstreams.serving(case.last.model) for case in cases]
+        if key and len({each.name for each in upstreams if not each.settings.api_key}) > 1:
+            raise bad_request("The cases go to several upstreams, and one key is not for all.")
+        for case, upstream in zip(cases, upstreams, strict=True):
+            direct = await vendor.answer(upstream, case.api, case.last)
+            turn = (await send_in_turn(simulator, case))[-1].turn
+            try:
+                if turn.ending:
+                    ours: Sequence[Choice] = [Choice(turn.ending.answer or "")]
+                else:
+                    given = await vendor.answer(upstream, case.api, turn.prompt)
+                    ours, _ = await chain.review(turn, given, can_edit=True)
+            except ApiError as error:
+                warn(case.number, str(error))
+                ours = []
+            is_met = expected_of(case).is_met_by
+            passes = {"direct": is_met(direct[0]), "with_policies": any(map(is_met, ours[:1]))}
+            results.append({"line": case.number, **passes, "policies": list(turn.acted)})
+        return results

@@ -1,4 +1,4 @@
-"""How fast `replay` is, and how well a holdout's interval holds: `python -m benchmarks.forecasts`."""
+"""The speed of `replay`, and a holdout's coverage: `python -m benchmarks.forecasts`."""
 
 import json
 import os
@@ -8,6 +8,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from benchmarks.rig import show
 from tests.support.cohorts import coverage
 from tests.support.messages import chat, requests_of
 from tests.support.vendor import completion
@@ -55,15 +56,10 @@ def main():
                 with log.open("w") as file:
                     file.writelines(json.dumps(line) + "\n" for line in kind(count))
                 seconds, memory = replay(log)
-                print(
-                    f"| {kind.__name__} | {count:,} | {seconds:.1f} | {count / seconds:,.0f} | {memory:.0f} |",
-                    flush=True,
-                )
+                show(kind.__name__, count, f"{seconds:.1f}", round(count / seconds), round(memory))
     print("\n| Conversations | Held out | Spread of costs | Covered |\n|---|---|---|---|")
     for count, percent, spread in ((1000, 10, 0.5), (1000, 10, 1), (4000, 20, 1), (1000, 10, 1.5)):
-        print(
-            f"| {count:,} | {percent}% | {spread} | {coverage(1000, count, percent, 0.3, spread):.1%} |"
-        )
+        show(count, f"{percent}%", spread, f"{coverage(1000, count, percent, 0.3, spread):.1%}")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,8 @@
 """The mock vendor and the bare relay: `python -m benchmarks.servers vendor|relay PORT [URL]`."""
 
 import asyncio
+import contextlib
+import re
 import sys
 
 import aiohttp
@@ -8,31 +10,39 @@ import orjson
 import uvloop
 from aiohttp import web
 
-REPLY = orjson.dumps(
-    {
-        "id": "chatcmpl-1",
-        "object": "chat.completion",
-        "created": 1_800_000_000,
-        "model": "strong",
-        "choices": [
-            {
-                "index": 0,
-                "message": {
-                    "role": "assistant",
-                    "content": "A short reply of a dozen words or so.",
-                },
-                "finish_reason": "stop",
-            }
-        ],
-        "usage": {"prompt_tokens": 1000, "completion_tokens": 12, "total_tokens": 1012},
-    }
-)
+from tests.support.vendor import DONE, completion, event, open_stream
+from tests.support.vendor import USAGE as CHAT_USAGE
+
+CHUNKS = 200
+TEXT = "A short reply of a dozen words or so."
+USAGE = {"input_tokens": 1000, "output_tokens": 12}
+REPLIES = {
+    "completions": completion(TEXT, model="gpt-4o"),
+    "responses": {
+        "status": "completed",
+        "output": [{"type": "message", "content": [{"type": "output_text", "text": TEXT}]}],
+        "usage": USAGE,
+    },
+    "messages": {"id": "msg_1", "model": "claude", "stop_reason": "end_turn", "usage": USAGE}
+    | {"content": [{"type": "text", "text": TEXT}]},
+}
+BODIES = {name: orjson.dumps(reply) for name, reply in REPLIES.items()}
 
 
 async def vendor(request):
-    while await request.content.readany():
-        pass
-    return web.Response(body=REPLY, content_type="application/json")
+    is_stream = False
+    while piece := await request.content.readany():
+        is_stream |= len(piece) < 2000 and re.search(rb'"stream": ?true', piece) is not None
+    if not is_stream:
+        body = BODIES.get(request.path.rpartition("/")[2], b"{}")
+        return web.Response(body=body, content_type="application/json")
+    response, word = await open_stream(request), event(" word", usage=None)
+    with contextlib.suppress(ConnectionError):
+        for _ in range(CHUNKS):
+            await response.write(word)
+            await asyncio.sleep(0.001)  # or the network would join the chunks
+        await response.write(event(finish="stop") + event(choices=[], usage=CHAT_USAGE) + DONE)
+    return response
 
 
 def bare_relay(upstream):
@@ -45,7 +55,13 @@ def bare_relay(upstream):
             return web.Response()
         body = orjson.dumps(orjson.loads(await request.read()))
         async with http.post(upstream + request.path, data=body, headers=headers) as reply:
-            return web.Response(body=await reply.read(), headers=headers)
+            if "Content-Length" in reply.headers:
+                return web.Response(body=await reply.read(), headers=headers)
+            response = await open_stream(request)
+            with contextlib.suppress(ConnectionError):
+                async for chunk in reply.content.iter_any():
+                    await response.write(chunk)
+            return response
 
     app = web.Application(client_max_size=2**26)
     app.router.add_post("/v1/chat/completions", relay)

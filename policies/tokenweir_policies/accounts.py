@@ -1,5 +1,6 @@
 """What a request would have cost direct, and which policy made the difference."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from tokenweir_policies.contract import Turn
@@ -51,15 +52,22 @@ def _split(amount: int, removed: dict[str, int], token_price: float) -> dict[str
     return shares
 
 
-def shadow_saving(turn: Turn, rehearsal: Turn | None, usage: Usage, cost: int) -> dict[str, int]:
-    """What each policy in shadow would have saved on top of the real ones."""
+def shadow_saving(
+    turn: Turn, rehearsal: Turn | None, usage: Usage, cost: int, simulate: Callable[[Turn], Usage]
+) -> dict[str, int]:
+    """What each policy in shadow would have saved on top of the real ones.
+
+    `simulate` knows what other conversations left in the cache, but only those of this process.
+    """
     for name, change in turn.watched.items():
         if change.ends_request:
             return {name: cost}
     if rehearsal is None:
         return {}
     scale = usage.input / max(1, turn.prompt.tokens)
-    imagined = expected_usage(rehearsal, scale)._replace(output=usage.output)
+    simulated = Usage(*(round(tokens * scale) for tokens in simulate(rehearsal)))
+    imagined = max(simulated, expected_usage(rehearsal, scale), key=lambda each: each.cached)
+    imagined = imagined._replace(output=usage.output)
     tariff = rehearsal.tariff
     if rehearsal.diverted_by:
         tariff = turn.helper.tariff_of(rehearsal.prompt.model)

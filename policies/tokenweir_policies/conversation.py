@@ -186,6 +186,10 @@ class Conversation:
         return any(map(attrgetter("is_signed"), self.messages))
 
     @property
+    def has_tool_results(self) -> bool:
+        return "tool" in map(attrgetter("role"), self.messages)
+
+    @property
     def has_markers(self) -> bool:
         return self.preamble.has_marker or any(map(attrgetter("has_marker"), self.messages))
 

@@ -23,6 +23,7 @@ _decode = json.JSONDecoder(
 
 # Rewrites recurse, and must stay well inside the interpreter's stack.
 _MAX_DEPTH = 60
+CONTAINERS = frozenset((dict, list))
 
 
 def read_container(text: str) -> dict[str, Any] | list[Any] | None:
@@ -48,7 +49,7 @@ def _is_shallow(value: Any) -> bool:
             child
             for node in level
             for child in (node.values() if isinstance(node, dict) else node)
-            if isinstance(child, dict | list)
+            if type(child) in CONTAINERS
         ]
         if not level:
             return True

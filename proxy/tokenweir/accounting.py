@@ -1,6 +1,6 @@
 """The one step that every request, and every call of our own, ends in."""
 
-import os
+import random
 import re
 from collections.abc import Callable, Sequence
 
@@ -72,7 +72,7 @@ class Accountant:
 
 def new_request_id(now: float) -> str:
     """It starts with its time, so that the ledger finds a request without an index on ids."""
-    return f"tw_{int(now):09x}{os.urandom(9).hex()}"
+    return f"tw_{int(now):09x}{random.getrandbits(72):018x}"
 
 
 def time_of(request_id: str) -> int | None:
@@ -80,4 +80,4 @@ def time_of(request_id: str) -> int | None:
 
 
 def usd(nanos: int) -> str:
-    return f"{nanos / NANOS_PER_USD:.9f}".rstrip("0").removesuffix(".")
+    return f"{nanos / NANOS_PER_USD:.9f}".rstrip("0").removesuffix(".") if nanos else "0"

@@ -68,7 +68,9 @@ class Admin:
         return serve
 
     async def _metrics(self, request: web.Request) -> web.Response:
-        page = await asyncio.to_thread(self._proxy.services.metrics.page)
+        (metrics := self._proxy.services.metrics).flush()
+        metrics.tasks.set(len(asyncio.all_tasks()))
+        page = await asyncio.to_thread(metrics.page)
         return web.Response(body=page, headers={"Content-Type": CONTENT_TYPE_LATEST})
 
     async def _asset(self, request: web.Request) -> web.Response:

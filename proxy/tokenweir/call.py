@@ -95,7 +95,7 @@ class Call:
     async def _attempt(self, upstream: Upstream, model: str, outgoing: Outgoing) -> Reply:
         entry, breakers, name = self.entry, self.services.breakers, upstream.name
         entry.upstream = name
-        if (most := upstream.settings.max_concurrent) and upstream.dealings.calls >= most:
+        if (most := upstream.settings.max_concurrent) and len(upstream.dealings.calls) >= most:
             raise overloaded(f"The upstream `{name}` has as many calls as it may.")
         breakers.admit(name, model)
         entry.attempts += 1

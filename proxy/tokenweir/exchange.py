@@ -215,8 +215,8 @@ class Exchange:
             self._call.services.start_job(job)
 
     def _settle(self, metering: Metering, count_output: Callable[[], int]) -> None:
-        plan = self._plan
-        settle(self._entry, plan.upstream, plan.turn, plan.rehearsal, metering, count_output)
+        plan, cache = self._plan, self._call.services.shadow_cache
+        settle(self._entry, plan.upstream, plan.turn, plan.rehearsal, cache, metering, count_output)
 
     def _count_output(self, answer: bytes) -> int:
         with suppress(*UNREADABLE):

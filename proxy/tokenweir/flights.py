@@ -1,7 +1,6 @@
 """Lets identical requests share one call: live within a process, through the store across them."""
 
 import asyncio
-import os
 import time
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
@@ -106,7 +105,7 @@ class Flights:
         if share.only_if_abandoned:
             if turn.envelope.retries and await self._take_over(entry, outlet, turn.request_key):
                 return
-            key = os.urandom(16)
+            key = entry.request_id.encode()
         else:
             key = turn.request_key
             while True:

@@ -1,5 +1,6 @@
 """Which headers cross the proxy."""
 
+import functools
 from urllib.parse import unquote
 
 from multidict import CIMultiDict, CIMultiDictProxy, istr
@@ -28,13 +29,16 @@ _OF_ONE_CONNECTION = frozenset(
 _DECODED = frozenset(("gzip", "deflate", "br", "zstd", "identity"))
 
 
+@functools.lru_cache(512)
+def _stays_here(name: str) -> bool:
+    return name.lower() in _OF_ONE_CONNECTION or name.lower().startswith(_OURS)
+
+
 def passed_on(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:
     """The headers of a request or a response, as the next hop should get them."""
     kept = headers.copy()
-    for name in headers:
-        lower = name.lower()
-        if lower in _OF_ONE_CONNECTION or lower.startswith(_OURS):
-            kept.popall(name, None)
+    for name in filter(_stays_here, headers):
+        kept.popall(name, None)
     if (connection := headers.get("connection", "keep-alive")) != "keep-alive":
         for name in connection.split(","):
             kept.popall(name.strip(), None)

@@ -91,7 +91,7 @@ class UpstreamHelper:
 
     def _has_spare_room(self) -> bool:
         services, most = self._call.services, self._upstream.settings.max_concurrent
-        is_busy = most is not None and self._upstream.dealings.calls >= SPARE_SHARE * most
+        is_busy = most is not None and len(self._upstream.dealings.calls) >= SPARE_SHARE * most
         return not is_busy and services.load.has_spare_room(services.config)
 
     def _own_call(self, policy: str) -> Call:

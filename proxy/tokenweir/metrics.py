@@ -1,9 +1,11 @@
 """Prometheus metrics. Every label has a bounded set of values, whatever callers send."""
 
+import asyncio
 import collections
 import functools
 import logging
 import os
+from typing import Any
 
 from prometheus_client import (
     CollectorRegistry,
@@ -24,6 +26,7 @@ log = logging.getLogger(__name__)
 
 MAX_MODEL_LABELS = 100
 MAX_TOOL_LABELS = 200
+_FLUSH_SECONDS = 0.1
 _SECONDS = (0.01, 0.05, 0.25, 1, 2.5, 5, 10, 30, 60, 180, 600)
 _TOKENS = (250, 500, 1000, 2000, 4000, 8000, 16_000, 32_000, 64_000, 128_000, 256_000, 1_000_000)
 _TOKEN_KINDS = ("input", "cached", "written", "output", "reasoning")
@@ -62,42 +65,57 @@ class Metrics:
         self._size = histogram("request_tokens", "Input and output of a request", _TOKENS)
         self._cap = gauge("suggested_output_cap", "A max_tokens that replies stay under", "app")
         self._budget = gauge("budget_used_ratio", "Spend over budget", "owner name period")
+        self.tasks = gauge("tasks", "Connections and jobs, as of the last scrape", "")
         self._failing = gauge("failing", "1 while a part is out of order", "part")
         self._replies = collections.defaultdict[str, collections.Counter[int]](collections.Counter)
         self._models, self._tools = BoundedNames(MAX_MODEL_LABELS), BoundedNames(MAX_TOOL_LABELS)
         self._child = functools.cache(lambda metric, *labels: metric.labels(*labels))
+        self._entries: list[Entry] = []
 
     def __call__(self, entry: Entry) -> None:
-        child, app, usage = self._child, entry.app, entry.usage
+        """Counting a batch takes a fraction of the time that its entries would one by one."""
+        if not self._entries:
+            asyncio.get_running_loop().call_later(_FLUSH_SECONDS, self.flush)
+        self._entries.append(entry)
+
+    def flush(self) -> None:
+        entries, self._entries = self._entries, []
+        sums = collections.defaultdict[tuple[Any, ...], float](float)
+        for entry in entries:
+            self._count(entry, sums)
+        for key, amount in sums.items():
+            self._child(*key).inc(amount)
+
+    def _count(self, entry: Entry, sums: dict[tuple[Any, ...], float]) -> None:
+        app, usage = entry.app, entry.usage
         # Only a model that a vendor has served gets a label of its own.
         model = self._models.get(entry.served_model or entry.model, may_add=entry.status == 200)
-        child(self._calls, app, model, entry.kind, entry.outcome).inc()
+        sums[self._calls, app, model, entry.kind, entry.outcome] += 1
         if entry.attempts:
-            child(self._attempts, entry.upstream).inc(entry.attempts)
-            if entry.outcome != "ok" and entry.is_vendor_error:
-                child(self._errors, entry.upstream).inc()
+            sums[self._attempts, entry.upstream] += entry.attempts
+            sums[self._errors, entry.upstream] += entry.is_vendor_error
         for kind, count in zip(_TOKEN_KINDS, usage, strict=True):
             if count:
-                child(self._tokens, app, model, kind).inc(count)
+                sums[self._tokens, app, model, kind] += count
         if entry.cost is None or entry.baseline is None:
-            child(self._unpriced, app, model).inc()
+            sums[self._unpriced, app, model] += 1
         else:
-            child(self._cost, app, entry.team or "", model).inc(entry.cost / NANOS_PER_USD)
-            child(self._baseline, app, entry.team or "", model).inc(entry.baseline / NANOS_PER_USD)
+            sums[self._cost, app, entry.team or "", model] += entry.cost / NANOS_PER_USD
+            sums[self._baseline, app, entry.team or "", model] += entry.baseline / NANOS_PER_USD
         for policy in entry.policies:
-            child(self._actions, app, policy).inc()
+            sums[self._actions, app, policy] += 1
         for mode, shares in (("enforce", entry.saved), ("shadow", entry.shadow_saved)):
             for policy, nanos in shares.items():
-                child(self._saved, app, policy, mode).inc(max(0, nanos) / NANOS_PER_USD)
-                child(self._lost, app, policy, mode).inc(max(0, -nanos) / NANOS_PER_USD)
+                sums[self._saved, app, policy, mode] += max(0, nanos) / NANOS_PER_USD
+                sums[self._lost, app, policy, mode] += max(0, -nanos) / NANOS_PER_USD
         for flag in entry.flags:
-            child(self._flags, app, flag).inc()
+            sums[self._flags, app, flag] += 1
         for tool in entry.tools:
-            child(self._tool_calls, app, self._tools.get(tool)).inc()
+            sums[self._tool_calls, app, self._tools.get(tool)] += 1
         if entry.kind == "request":
-            child(self._seconds, app).observe(entry.seconds)
+            self._child(self._seconds, app).observe(entry.seconds)
             if usage.input:
-                child(self._size, app).observe(usage.input + usage.output)
+                self._child(self._size, app).observe(usage.input + usage.output)
             if usage.output:
                 self._watch_reply(app, usage.output - usage.reasoning)
 

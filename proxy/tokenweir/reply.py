@@ -1,12 +1,13 @@
 """An upstream's reply, as it arrives."""
 
-from collections.abc import Callable
+import time
 
 import aiohttp
 
 from tokenweir import headers
 from tokenweir.dialects.replies import EVENT_STREAM
 from tokenweir.errors import ApiError
+from tokenweir.in_flight import Watch
 from tokenweir.transports.openai import Translator
 
 NETWORK_ERRORS = (aiohttp.ClientError, TimeoutError)
@@ -14,21 +15,14 @@ _MAX_UNTRANSLATED_BYTES = 64 * 2**20
 
 
 class Reply:
-    def __init__(
-        self,
-        upstream: str,
-        response: aiohttp.ClientResponse,
-        idle_seconds: float,
-        on_close: Callable[[], None],
-    ) -> None:
+    def __init__(self, upstream: str, response: aiohttp.ClientResponse, watch: Watch) -> None:
         self.upstream, self._response = upstream, response
         self.status = response.status
         self.headers = headers.passed_on(response.headers)
         self.is_stream = self.headers.get("content-type", "").lower().startswith(EVENT_STREAM)
         self._whole: bytes | None = None
         self.translator: Translator | None = None
-        self._ahead, self._on_close = b"", [on_close]
-        self._idle_seconds = idle_seconds if self.is_stream else None
+        self._ahead, self._watch, watch.expire = b"", watch, self._expire
 
     async def read(self) -> bytes:
         """The next piece of the body. Empty at its end."""
@@ -45,16 +39,17 @@ class Reply:
         return translator.finish()
 
     async def _receive(self) -> bytes:
+        watch = self._watch
+        watch.waiting_since = watch.waiting_since or time.monotonic()
         try:
             chunk = await self._response.content.readany()
         except NETWORK_ERRORS as error:
             raise network_failure(self.upstream, error, has_begun=True) from error
-        if self._idle_seconds and (link := self._response.connection):
-            if (protocol := link.protocol) is not None:
-                protocol.read_timeout = self._idle_seconds
-                protocol.start_timeout()
-            self._idle_seconds = None
+        watch.waiting_since, watch.is_streaming = None, self.is_stream
         return chunk
+
+    def _expire(self) -> None:
+        self._response.content.set_exception(TimeoutError())
 
     async def arrive(self, max_bytes: int) -> None:
         """Waits for the start of a stream, or for all of any other reply."""
@@ -66,12 +61,14 @@ class Reply:
 
     async def whole(self, max_bytes: int) -> bytes:
         if self._whole is None:
-            chunks, size = [], 0
+            chunks, size, content = [], 0, self._response.content
             try:
                 while chunk := await self.read():
                     chunks.append(chunk)
                     if (size := size + len(chunk)) > max_bytes:
                         raise self.too_large()
+                    if content.at_eof() and self.translator is None:
+                        break
             finally:
                 self.close()
             self._whole = self._ahead = b"".join(chunks)
@@ -79,8 +76,7 @@ class Reply:
 
     def close(self) -> None:
         self._response.close()
-        if self._on_close:
-            self._on_close.pop()()
+        self._watch.end()
 
     def too_large(self) -> ApiError:
         message = f"The reply from the upstream `{self.upstream}` is larger than `max_body_mb`."

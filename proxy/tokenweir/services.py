@@ -19,6 +19,7 @@ from tokenweir.limits.load import Load
 from tokenweir.logs import RequestLog
 from tokenweir.metrics import Metrics
 from tokenweir.outbound import open_session
+from tokenweir.simulation.billing import SimulatedCache
 from tokenweir.stores.embedded import EmbeddedStore
 from tokenweir.threads import in_own_thread
 from tokenweir.watchman import Watchman
@@ -65,7 +66,7 @@ class Services:
         self.http = open_session()
         self.apis = open_apis()
         self.flights = Flights(self.store)
-        self.backoffs = Backoffs()
+        self.backoffs, self.shadow_cache = Backoffs(), SimulatedCache(16 * 2**20)
         self.watchman = Watchman(self)
         self.capture, self._log = Capture(lambda: self.config), RequestLog()
         self.accountant = Accountant([self.ledger, self.metrics, self._log, *extra_sinks], clock)

@@ -54,6 +54,8 @@ async def _serve(
         # The tables loaded so far are permanent, and the collector need not walk them again.
         gc.freeze()
         gc.set_threshold(20_000, 10, 10)
+        # While a thread reads a large request, the loop waits this long each time it has let go.
+        sys.setswitchinterval(0.0005)
         reloader = asyncio.create_task(keep_current(app[PROXY], path, load, hung_up))
         await stopping.wait()
         reloader.cancel()

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from tokenweir.accounting import Entry
 from tokenweir.dialects.metering import Metering, read_usage
 from tokenweir.labels import label
+from tokenweir.simulation.billing import SimulatedCache
 from tokenweir.upstreams import Upstream
 from tokenweir_policies import accounts
 from tokenweir_policies.contract import Turn
@@ -35,6 +36,7 @@ def settle(
     upstream: Upstream,
     turn: Turn,
     rehearsal: Turn | None,
+    shadow_cache: SimulatedCache,
     metering: Metering,
     count_output: Callable[[], int],
 ) -> None:
@@ -49,7 +51,9 @@ def settle(
     if entry.cost is not None and turn.tariff.is_known:
         entry.baseline, entry.saved = accounts.saving(turn, entry.usage, entry.cost)
         if rehearsal or turn.watched:
-            entry.shadow_saved = accounts.shadow_saving(turn, rehearsal, entry.usage, entry.cost)
+            entry.shadow_saved = accounts.shadow_saving(
+                turn, rehearsal, entry.usage, entry.cost, shadow_cache.input_of
+            )
 
 
 def settle_local(entry: Entry, turn: Turn, answer: str) -> None:

@@ -1,5 +1,6 @@
 """The vendors: which one serves a model, what it charges, and how to call it."""
 
+import asyncio
 import dataclasses
 import functools
 import ssl
@@ -11,6 +12,7 @@ from yarl import URL
 from tokenweir.config.model import Config
 from tokenweir.dialects.metering import usage_paths
 from tokenweir.errors import ApiError
+from tokenweir.in_flight import InFlight
 from tokenweir.outbound import proxy_for
 from tokenweir.prices import best_match, find_tariff
 from tokenweir.reply import NETWORK_ERRORS, Reply, network_failure
@@ -30,12 +32,8 @@ class Dealings:
     """What a reload must not forget about an upstream."""
 
     def __init__(self) -> None:
-        self.calls = 0
-        """In flight."""
+        self.calls = InFlight()
         self.learned = Memo[str, dict[str, Any]](2**18, lambda model, _: 400 + len(model))
-
-    def end_call(self) -> None:
-        self.calls -= 1
 
 
 class Upstream:
@@ -49,13 +47,11 @@ class Upstream:
         self.transport = _TRANSPORTS.get(settings.kind or self.vendor, OpenAiTransport)(settings)
         self.usage_paths = usage_paths(settings.usage_fields)
         self.dealings = dealings or Dealings()
-        self._learned, waits = self.dealings.learned, settings.timeouts
+        self._learned = self.dealings.learned
         self._options: dict[str, Any] = {
             "allow_redirects": False,
             "proxy": proxy_for(base),
-            "timeout": aiohttp.ClientTimeout(
-                waits.total_seconds, waits.connect_seconds, waits.first_byte_seconds
-            ),
+            "timeout": aiohttp.ClientTimeout(connect=settings.timeouts.connect_seconds),
         }
         if settings.ca_file:
             self._options["ssl"] = ssl.create_default_context(cafile=settings.ca_file)
@@ -79,19 +75,20 @@ class Upstream:
         self._tariff.cache_clear()
 
     async def send(self, http: aiohttp.ClientSession, method: str, outgoing: Outgoing) -> Reply:
-        (tail, headers, body, translator), dealings = outgoing, self.dealings
+        (tail, headers, body, translator), alarm = outgoing, asyncio.Timeout(None)
         url = self._url(tail)
-        dealings.calls += 1
+        watch = self.dealings.calls.begin(self.settings.timeouts, lambda: alarm.reschedule(0))
         try:
-            response = await http.request(
-                method, url, headers=headers, data=body or None, **self._options
-            )
+            async with alarm:
+                response = await http.request(
+                    method, url, headers=headers, data=body or None, **self._options
+                )
         except BaseException as error:
-            dealings.end_call()
+            watch.end()
             if isinstance(error, NETWORK_ERRORS):
                 raise network_failure(self.name, error) from error
             raise
-        reply = Reply(self.name, response, self.settings.timeouts.idle_seconds, dealings.end_call)
+        reply = Reply(self.name, response, watch)
         if translator:
             reply.translator = translator(reply.status, reply.is_stream)
         return reply

@@ -9,11 +9,12 @@ async def test_a_request_shows_in_the_metrics(proxy):
     assert 'tokenweir_tokens_total{app="default",model="strong",type="output"} 50.0' in page
 
 
-def test_callers_cannot_grow_the_labels():
+async def test_callers_cannot_grow_the_labels():
     metrics = Metrics()
     for number in range(1000):
         name = f"name-{number}"
         metrics(Entry(time=0, request_id="", model=name, status=200, scene=name, tools=(name,)))
+    metrics.flush()
     (requests,) = (m for m in metrics.registry.collect() if m.name == "tokenweir_requests")
     assert len({sample.labels["model"] for sample in requests.samples}) == MAX_MODEL_LABELS + 1
     assert metrics.page().count(b"tokenweir_tool_calls_total{") == MAX_TOOL_LABELS + 1

@@ -42,7 +42,7 @@ class Rules(msgspec.Struct, frozen=True, omit_defaults=True, cache_hash=True):
     user_span: tuple[str, str] = ("", "")
 
 
-NO_RULES = Rules(tool_results=False)
+NO_RULES, _LOSSLESS = Rules(tool_results=False), Rules()
 
 
 class Note(msgspec.Struct, frozen=True):
@@ -72,6 +72,8 @@ class Clean(Policy[CleanSettings]):
 
     async def on_request(self, turn: Turn) -> Change | None:
         rules = self._rules
+        if not (rules.user_text or turn.note(self.name) or turn.prompt.has_tool_results):
+            return None
         if rules.user_text and (span := turn.user_span):
             rules = msgspec.structs.replace(rules, user_span=(span.after, span.before))
         return await self._clean(turn, rules)
@@ -95,7 +97,7 @@ class Clean(Policy[CleanSettings]):
         for index, how in tasks:
             if (shorter := messages[index].derived[how]) is None:
                 continue
-            if tokens < floor and how[0] == Rules():
+            if tokens < floor and how[0] == _LOSSLESS:
                 # A prompt kept just below the cache's minimum pays full price on every turn.
                 tokens += sum(message.tokens for message in cleaned[counted:index])
                 counted = index

@@ -8,7 +8,7 @@ An object whose values are records gets their keys as a first column, named `(ke
 
 from typing import Any
 
-from tokenweir_policies.exact_json import write
+from tokenweir_policies.exact_json import CONTAINERS, write
 
 COLUMNS, ROWS, SHARED, KEY_COLUMN = "columns", "rows", "in every row", "(key)"
 
@@ -28,6 +28,8 @@ def tabulate(value: Any) -> Any:
         return value
     if _is_table(value):
         raise AmbiguousError
+    if CONTAINERS.isdisjoint(map(type, value.values())):
+        return value
     members = {key: tabulate(member) for key, member in value.items()}
     return _table(members, list(members.values()), keys=list(members)) or members
 

@@ -1,5 +1,6 @@
 """Reduces a short message to the words that carry its meaning. A CJK character counts as a word."""
 
+import functools
 import re
 import unicodedata
 from itertools import pairwise
@@ -60,10 +61,14 @@ def clauses_of(text: str) -> list[Words]:
     text = unicodedata.normalize("NFKC", text).lower().replace("’", "'")
     clauses = []
     for clause in _CLAUSE_END.split(_COURTESY.sub(" ", text)):
-        words = [part for word in _WORD.findall(clause) for part in _SPELLED_OUT.get(word, (word,))]
-        if words:
-            clauses.append(tuple(stems(words)))
+        if clause and (words := sum(map(_forms_of, _WORD.findall(clause)), ())):
+            clauses.append(words)
     return clauses
+
+
+@functools.lru_cache(16_384)
+def _forms_of(word: str) -> Words:
+    return tuple(stems(list(_SPELLED_OUT.get(word, (word,)))))
 
 
 def words_of(text: str) -> Words:

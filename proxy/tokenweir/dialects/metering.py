@@ -101,9 +101,9 @@ def read_usage(reported: dict[str, Any] | None, paths: Paths = KNOWN_PATHS) -> U
 
 def _count(reported: dict[str, Any], paths: Sequence[Sequence[str]]) -> int:
     for path in paths:
-        value: Any = reported
-        for name in path:
-            value = value.get(name) if type(value) is dict else None
-        if value and type(value) in (int, float) and 0 < value < 2**31:
-            return int(value)
+        if value := reported.get(path[0]):
+            for name in path[1:]:
+                value = value.get(name) if type(value) is dict else None
+            if value and type(value) in (int, float) and 0 < value < 2**31:
+                return int(value)
     return 0

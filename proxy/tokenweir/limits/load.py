@@ -29,6 +29,8 @@ class Load:
                     raise _too_large(config)
                 if size < self.bytes > config.max_in_flight_mb * MB:
                     raise overloaded("The proxy holds as many requests as it may.")
+                if request.content.at_eof():
+                    break
         except BaseException as error:
             self.bytes -= size
             if isinstance(error, web.RequestPayloadError | HttpProcessingError):

@@ -89,9 +89,8 @@ async def check_live(
         for row in rows:
             if row["direct"] != row["with_policies"]:
                 side = "direct" if row["direct"] else "with the policies"
-                print(
-                    f"Line {row['line']} passes only {side}. Acted: {', '.join(row['policies']) or 'none'}"
-                )
+                acted = ", ".join(row["policies"]) or "none"
+                print(f"Line {row['line']} passes only {side}. Acted: {acted}")
         print(
             "Of {}, {direct} pass direct and {with_policies} with the policies.".format(
                 len(rows), **totals

@@ -2,6 +2,7 @@
 
 from itertools import accumulate
 
+from tokenweir_policies.contract import Turn
 from tokenweir_policies.conversation import Conversation
 from tokenweir_policies.costs import PromptCache, Usage
 from tokenweir_policies.memo import Memo
@@ -15,6 +16,9 @@ class SimulatedCache:
 
     def __init__(self, max_bytes: int = 64 * 2**20) -> None:
         self._used_at = Memo[int, float](max_bytes, lambda *_: 120)
+
+    def input_of(self, turn: Turn) -> Usage:
+        return self.usage(turn.prompt, turn.tariff.cache, turn.now, 0)
 
     def usage(self, prompt: Conversation, cache: PromptCache, now: float, output: int) -> Usage:
         messages = prompt.messages

@@ -1,4 +1,4 @@
-"""Many open streams, then a soak with faults: `python -m benchmarks.steadiness [--minutes 15]`."""
+"""A soak with faults, then many open streams: `python -m benchmarks.steadiness [--minutes 15]`."""
 
 import argparse
 import asyncio
@@ -131,9 +131,9 @@ async def main(minutes):
             replica = await Replica(Path(folder), http, {"upstreams": {"mock": upstream}}).start()
             try:
                 process = psutil.Process(replica.process.pid)
-                await many_streams(http, replica, process)
                 sent = STREAMS + await soak(http, replica, process, minutes)
                 tasks = await replica.metric("tasks")
+                await many_streams(http, replica, process)
             finally:
                 await replica.stop()
             rows = replica.ledger()[0]

@@ -22,13 +22,13 @@ _decode = json.JSONDecoder(
 ).decode
 
 # Rewrites recurse, and must stay well inside the interpreter's stack.
-_MAX_DEPTH = 60
+_MAX_DEPTH, _MAX_VALUES = 60, 500_000
 CONTAINERS = frozenset((dict, list))
 
 
 def read_container(text: str) -> dict[str, Any] | list[Any] | None:
     """The object or array that `text` is, with numbers as `msgspec.Raw`; None if it is not one."""
-    if text.lstrip()[:1] not in ("{", "["):
+    if text.lstrip()[:1] not in ("{", "[") or sum(map(text.count, ",[{")) > _MAX_VALUES:
         return None
     try:
         value: dict[str, Any] | list[Any] = _decode(text)

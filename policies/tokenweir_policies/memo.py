@@ -9,6 +9,7 @@ V = TypeVar("V")
 
 # Handing work to a thread costs about as much as reading this much text.
 LARGE_TEXT_BYTES = 32_768
+_LARGE_SCAN_BYTES = 2**20
 
 
 class Memo(Generic[K, V]):
@@ -44,6 +45,11 @@ class Memo(Generic[K, V]):
             self._young[key] = value
             self._young_bytes += weight
         return value
+
+
+async def skim(size: int, work: Callable[[], V]) -> V:
+    """As `compute`, for work that only scans or copies its bytes."""
+    return await asyncio.to_thread(work) if size > _LARGE_SCAN_BYTES else work()
 
 
 async def compute(text_bytes: int, work: Callable[[], V]) -> V:

@@ -24,13 +24,13 @@ from tokenweir_policies.contract import Change
 from tokenweir_policies.conversation import tokens_of
 from tokenweir_policies.dedupe import Dedupe
 from tokenweir_policies.json_guard.extraction import is_json
-from tokenweir_policies.memo import compute
+from tokenweir_policies.memo import compute, skim
 
 
 async def complete(call: Call, api: Api) -> None:
     if api.local_ids:
         call.body = await api.local_ids.resolve(call.body, call.services.store, call.caller.scope)
-    body = split_body(call.body)
+    body = await skim(len(call.body), lambda: split_body(call.body))
     if not api.requests.can_read(body.fields):
         await relay(call)
         return

@@ -14,6 +14,7 @@ def open_session() -> aiohttp.ClientSession:
         connector=aiohttp.TCPConnector(limit=0),
         cookie_jar=aiohttp.DummyCookieJar(),
         skip_auto_headers=("Content-Type",),
+        read_bufsize=16_384,  # what a slow client leaves waiting here
         max_line_size=65_536,
         max_field_size=65_536,
     )

@@ -20,7 +20,7 @@ from tokenweir.settlement import charge
 from tokenweir.shared_keys import STATELESS
 from tokenweir.upstreams import Upstream
 from tokenweir_policies.costs import Usage
-from tokenweir_policies.memo import compute
+from tokenweir_policies.memo import compute, skim
 from tokenweir_policies.tokens import count_tokens
 
 _FORM_MODEL = re.compile(
@@ -61,8 +61,11 @@ async def relay(call: Call) -> None:
     entry, request, fields = call.entry, call.request, dict[str, Raw]()
     if request.headers.get("upgrade", "").lower() == "websocket":
         raise ApiError(400, "websocket_unsupported", "WebSockets are not relayed; use HTTP.")
-    with suppress(ApiError):
-        fields = split_body(call.body).fields
+    try:
+        fields = (await skim(len(call.body), lambda: split_body(call.body))).fields
+    except ApiError as error:
+        if error.status == 413:
+            raise
     model = _model_of(call, fields)
     upstream = call.upstream_for(model, fields)
     is_billed = request.method == "POST" and not _FREE.fullmatch(entry.endpoint)

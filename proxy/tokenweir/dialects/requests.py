@@ -22,7 +22,7 @@ from tokenweir_policies.conversation import (
     Tool,
     ToolCall,
 )
-from tokenweir_policies.memo import Memo, compute
+from tokenweir_policies.memo import Memo, compute, skim
 from tokenweir_policies.tokens import count_tokens
 
 T = TypeVar("T")
@@ -100,13 +100,7 @@ class RequestDialect(ABC):
         model, name = read_field(fields, "model", str), self.messages_field
         if not model or len(model) > MAX_MODEL_CHARS:
             raise bad_request("`model` must be the name of a model.", "model")
-        try:
-            raws = self._split_messages(fields)
-        except (*JSON_ERRORS, KeyError):
-            raws = []
-        if not 0 < len(raws) <= MAX_MESSAGES:
-            raise bad_request(f"`{name}` must be an array of 1 to {MAX_MESSAGES:,} messages.", name)
-        messages = self._messages.get_many(raws)
+        raws, messages = await skim(len(fields.get(name, b"")), lambda: self._look_up(fields))
         if not all(messages):
             unseen = [at for at, message in enumerate(messages) if message is None]
             size = sum(len(raws[at]) + 100 for at in unseen)
@@ -118,6 +112,16 @@ class RequestDialect(ABC):
         return Conversation(
             self, model, fields, preamble, cast("list[Message]", messages), self._options_of(fields)
         )
+
+    def _look_up(self, fields: Mapping[str, Raw]) -> tuple[list[bytes], list[Message | None]]:
+        try:
+            raws = self._split_messages(fields)
+        except (*JSON_ERRORS, KeyError):
+            raws = []
+        if not 0 < len(raws) <= MAX_MESSAGES:
+            name = self.messages_field
+            raise bad_request(f"`{name}` must be an array of 1 to {MAX_MESSAGES:,} messages.", name)
+        return raws, self._messages.get_many(raws)
 
     def write(self, prompt: Conversation, profile: Profile) -> dict[str, Any]:
         messages = Raw(b"[%b]" % b",".join([message.raw for message in prompt.messages]))

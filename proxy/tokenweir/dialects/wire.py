@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 import msgspec
 from msgspec import Raw
 
-from tokenweir.errors import bad_request
+from tokenweir.errors import ApiError, bad_request
 
 T = TypeVar("T")
 
@@ -26,6 +26,8 @@ _ESCAPE = re.compile(
 )
 _STAND_IN = re.compile(rb"\xf4\x8d[\xa0-\xbf][\x80-\xbf]")
 _PLANE_16 = 0x100000
+MAX_VALUES = 500_000
+_OBJECT = re.compile(rb"\s*\{")
 
 
 class Body(NamedTuple):
@@ -44,12 +46,30 @@ def decode_leniently(decode: Callable[[bytes], T], text: bytes) -> tuple[T, bool
 
 
 def split_body(body: bytes) -> Body:
+    body = body.removeprefix(codecs.BOM_UTF8)
+    if len(body) > 2 * MAX_VALUES and _OBJECT.match(body) and _has_too_many_values(body):
+        message = f"The request holds more than {MAX_VALUES:,} JSON values."
+        raise ApiError(413, "request_too_large", message)
     try:
-        return Body(*decode_leniently(split_object, body.removeprefix(codecs.BOM_UTF8)))
+        return Body(*decode_leniently(split_object, body))
     except RecursionError:
         raise bad_request("The request body is nested too deeply.") from None
     except JSON_ERRORS as error:
         raise bad_request(f"The request body is not a JSON object: {error}.") from None
+
+
+def _has_too_many_values(body: bytes) -> bool:
+    """Parsed, each would take a hundred times the room of its two or three bytes."""
+
+    def marks_in(text: bytes) -> int:
+        return len(text) - len(text.translate(None, b",[{"))
+
+    if marks_in(body) <= MAX_VALUES:
+        return False
+    # A value has four quotes at most, with its key.
+    most = 4 * MAX_VALUES
+    pieces = body.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"', most)
+    return len(pieces) > most or marks_in(b"".join(pieces[::2])) > MAX_VALUES
 
 
 def join_body(fields: Mapping[str, Any], has_stand_ins: bool) -> bytes:

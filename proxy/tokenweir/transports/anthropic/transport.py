@@ -9,12 +9,10 @@ from tokenweir.route import Route
 from tokenweir.transports.anthropic.replies import StreamTranslator, WholeTranslator
 from tokenweir.transports.anthropic.requests import translate
 from tokenweir.transports.openai import OpenAiTransport, Outgoing, Translator
-from tokenweir_policies.memo import compute
+from tokenweir_policies.memo import skim
 
 _VERSION = "2023-06-01"
 _OAUTH_TOKEN_START = "sk-ant-oat"
-# Each message is translated once, so most of a large body costs only a lookup.
-_WORK_PER_BYTE = 1 / 16
 
 
 class AnthropicTransport(OpenAiTransport):
@@ -34,9 +32,7 @@ class AnthropicTransport(OpenAiTransport):
             return Outgoing(route.tail, headers, body)
         fields, has_stand_ins = split_body(body)
         dropped = self._settings.drop_params
-        request = await compute(
-            round(len(body) * _WORK_PER_BYTE), lambda: translate(fields, dropped)
-        )
+        request = await skim(len(body), lambda: translate(fields, dropped))
         headers["Content-Type"] = "application/json"
         with_usage = (read_field(fields, "stream_options", dict) or {}).get("include_usage") is True
 

@@ -128,7 +128,9 @@ async def main(minutes):
                 "cheap_model": "gpt-4o-mini",
                 "prompt_cache": "none",
             }
-            replica = await Replica(Path(folder), http, {"upstreams": {"mock": upstream}}).start()
+            # A small store fills early, so that any growth after that is a leak.
+            settings = {"upstreams": {"mock": upstream}, "state_mb": 8}
+            replica = await Replica(Path(folder), http, settings).start()
             try:
                 process = psutil.Process(replica.process.pid)
                 sent = STREAMS + await soak(http, replica, process, minutes)

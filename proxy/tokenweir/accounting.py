@@ -15,7 +15,7 @@ class Entry(msgspec.Struct, kw_only=True):
     time: float
     request_id: str
     kind: str = "request"
-    """`request`, or the name of the policy that made the call."""
+    """`request`, the policy that made the call, or `timed_out` for a try that was replaced."""
     endpoint: str = ""
     app: str = ""
     team: str | None = None

@@ -3,6 +3,7 @@
 import asyncio
 import random
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 from aiohttp import web
@@ -48,10 +49,28 @@ class Call:
         given, deployment = self.caller.headers, self.route.deployment
         if key := given.popall("api-key", None):
             given.setdefault("Authorization", f"Bearer {key[0]}")
-        if deployment and self.body.startswith(b"{"):
+        with suppress(ApiError):  # an upload
             fields, has_stand_ins = split_body(self.body)
-            if read_field(fields, "model", str) != deployment:
+            if deployment and read_field(fields, "model", str) != deployment:
                 self.body = join_body({**fields, "model": deployment}, has_stand_ins)
+
+    def default_upstream(self) -> Upstream:
+        """For a request that names no model. One from Anthropic's SDK holds Anthropic's key."""
+        if "anthropic-version" in self.request.headers:
+            for upstream in self.upstreams.all:
+                if upstream.vendor == "anthropic":
+                    return upstream
+        return self.upstreams.default
+
+    def capture(self, answer: bytes) -> None:
+        if self.caller.app.settings.capture:
+            self.services.capture.add(self.entry, self.caller.scope, self.body, answer)
+
+    def was_given_up(self, error: BaseException) -> bool:
+        """The vendor has read the request, and will bill for that."""
+        return bool(self.entry.attempts) and (
+            not isinstance(error, ApiError) or error.status == 504
+        )
 
     def upstream_for(self, model: str, fields: Mapping[str, Raw]) -> Upstream:
         """Notes what the request asks for, and refuses what its app may not."""
@@ -64,9 +83,9 @@ class Call:
                 app.check_model(model)
             for fallback in read_field(fields, "models", list[str]) or ():  # OpenRouter's
                 app.check_model(fallback)
-        upstream = self.upstreams.serving(model) if model else self.upstreams.default
+        upstream = self.upstreams.serving(model) if model else self.default_upstream()
         if upstream.settings.api_key:
-            check_shared_use(app, method, entry.endpoint, self.body)
+            check_shared_use(app, method, entry.endpoint, self.body, fields)
         return upstream
 
     async def send(self, upstream: Upstream, model: str, body: bytes, *, may_retry: bool) -> Reply:

@@ -1,6 +1,5 @@
 """The `tokenweir` command. Heavy imports wait until a command needs them."""
 
-import functools
 import json
 import secrets
 import time
@@ -12,6 +11,7 @@ import typer
 
 if TYPE_CHECKING:
     from tokenweir.config.model import Config
+    from tokenweir.config.source import Source
 
 T = TypeVar("T")
 
@@ -43,25 +43,21 @@ def serve(
     cheap_model: Annotated[str | None, typer.Option(help="Model that writes summaries.")] = None,
 ) -> None:
     """Run the proxy."""
-    config = _load(config_file, upstream, cheap_model)
-    if workers > 1 and config.redis_url is None:
+    source = _source(config_file, upstream, cheap_model)
+    if workers > 1 and source.current.redis_url is None:
         _fail("--workers needs Redis, or each would count budgets alone; set redis_url")
-    from tokenweir.config.loader import load_config
     from tokenweir.workers import StartError, Supervisor, bind
-
-    path = _chosen(config_file)
-    load = functools.partial(load_config, path, upstream=upstream, cheap_model=cheap_model)
 
     def work(is_first: bool) -> None:
         from tokenweir.serving import run
 
-        run(config, path, load, listener, announces=is_first)
+        run(source, listener, announces=is_first)
 
     try:
         listener = bind(host, port)
         if workers == 1:
             work(True)
-        elif not Supervisor(work, listener).run(workers):
+        elif not Supervisor(work, listener, source).run(workers):
             raise typer.Exit(1)
     except StartError as error:
         _fail(str(error))
@@ -233,11 +229,16 @@ def _chosen(config_file: Path | None) -> Path | None:
     return config_file or (default if default.exists() else None)
 
 
-def _load(file: Path | None, upstream: str | None = None, cheap: str | None = None) -> "Config":
-    from tokenweir.config.loader import ConfigError, load_config
+def _load(file: Path | None) -> "Config":
+    return _source(file).current
+
+
+def _source(file: Path | None, upstream: str | None = None, cheap: str | None = None) -> "Source":
+    from tokenweir.config.loader import ConfigError
+    from tokenweir.config.source import Source
 
     try:
-        return load_config(_chosen(file), upstream=upstream, cheap_model=cheap)
+        return Source(_chosen(file), upstream, cheap)
     except ConfigError as error:
         _fail(str(error))
 

@@ -44,6 +44,8 @@ async def complete(call: Call, api: Api) -> None:
         await call.services.flights.serve(
             call.entry, call.outlet, turn, dedupe.share, exchange.fetch
         )
+        if call.entry.outcome == "shared":
+            call.capture(b"{}")
     else:
         await exchange.fetch(call.outlet)
 
@@ -66,7 +68,7 @@ class Exchange:
         request = self._plan.request
         self._entry.status, self._entry.outcome = 200, outcome
         answer, kind = self._replies.compose(request, text), "application/json"
-        self._capture(answer)
+        self._call.capture(answer)
         if local_ids := self._plan.api.local_ids:
             local_ids.remember(request, answer, self._call.services.store, self._call.caller.scope)
         if request.options.is_stream:
@@ -96,8 +98,8 @@ class Exchange:
         try:
             reply = await (self._send_by(deadline) if deadline else plan.send())
         except (asyncio.CancelledError, TimeoutError, ApiError) as error:
-            if entry.attempts and (not isinstance(error, ApiError) or error.status == 504):
-                self._settle(Metering(), lambda: 0)  # the vendor bills for what it has read
+            if self._call.was_given_up(error):
+                self._settle(Metering(), lambda: 0)
             if deadline and isinstance(error, TimeoutError):
                 return self._miss(deadline, outlet)
             raise
@@ -137,8 +139,11 @@ class Exchange:
             if buffers or not stream.is_done:  # SDKs hang up as soon as they have read the end
                 raise
         finally:
+            metering = stream.metering
+            if not metering.reported and isinstance(reply.translator, EventStream):
+                metering = reply.translator.metering
             # Without usage, an event is taken for a token, which is how most vendors stream.
-            self._settle(stream.metering, lambda: stream.events)
+            self._settle(metering, lambda: stream.events)
         if buffers and seen is not None:
             events = bytes(seen)
             if self._entry.outcome == "ok" and (mended := await self._review_events(events, True)):
@@ -185,7 +190,7 @@ class Exchange:
         """The reply as the policies mended it, if they did."""
         try:
             choices = self._replies.choices(answer)
-            self._capture(answer)
+            self._call.capture(answer)
             mended, verdicts = await chain.review(self._plan.turn, choices, can_edit=can_edit)
             edited = None if mended is choices else self._replies.edit(answer, choices, mended)
         except UNREADABLE:
@@ -201,11 +206,6 @@ class Exchange:
         turn = self._plan.turn
         changes = *turn.changes.values(), *turn.watched.values()
         return any(change.review for change in changes) or self._call.caller.app.settings.capture
-
-    def _capture(self, answer: bytes) -> None:
-        call = self._call
-        if call.caller.app.settings.capture:
-            call.services.capture.add(call.entry, call.caller.scope, call.body, answer)
 
     def _commit(self) -> None:
         turn, rehearsal = self._plan.turn, self._plan.rehearsal

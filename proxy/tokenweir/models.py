@@ -43,14 +43,18 @@ async def _models_of(call: Call, upstream: Upstream) -> dict[str, dict[str, Any]
     """Those that the config names, and those that the vendor lists if it will."""
     models: dict[str, dict[str, Any]] = {name: {} for name in upstream.named_models}
     caller, route = call.caller, call.route
-    if upstream is not call.upstreams.default:
+    if not (has_key := upstream is call.default_upstream()):
         caller, route = caller.for_another_vendor(), route._replace(query="")
     if upstream.vendor == "anthropic":
         route = route._replace(query="limit=1000")
+    status = 0
     with suppress(ApiError, TimeoutError, *UNREADABLE):
         async with asyncio.timeout(_PATIENCE_SECONDS):
             outgoing = await upstream.transport.prepare(route, "", caller.headers, b"")
             reply = await upstream.send(call.services.http, "GET", outgoing)
+            status = reply.status
             listed = parse(await reply.whole(call.max_body_bytes))["data"]
         models |= {str(model["id"]): model for model in listed}
+    if has_key and status == 401 and len(call.upstreams.all) == 1:
+        raise ApiError(401, "invalid_api_key", f"The upstream `{upstream.name}` refused the key.")
     return models

@@ -2,11 +2,14 @@
 
 from collections.abc import Mapping
 
+import msgspec
 from msgspec import Raw
 
 from tokenweir import headers
 from tokenweir.call import VENDOR_FAULTS, Call
+from tokenweir.config.upstream import Failover
 from tokenweir.dialects.apis import Api
+from tokenweir.dialects.metering import Metering
 from tokenweir.dialects.wire import Body, join_body, read_field
 from tokenweir.errors import ApiError, bad_request
 from tokenweir.helper import UpstreamHelper
@@ -14,9 +17,11 @@ from tokenweir.holdout import cohort_of
 from tokenweir.limits.allowance import Allowance, Demand, check_size
 from tokenweir.limits.budgets import BudgetSpent
 from tokenweir.reply import Reply
+from tokenweir.settlement import charge
 from tokenweir.shared_keys import check_shared_use
 from tokenweir.vendors import CAP_FIELDS
 from tokenweir_policies import chain
+from tokenweir_policies.accounts import expected_usage
 from tokenweir_policies.contract import Change, Envelope, Turn
 from tokenweir_policies.conversation import Conversation
 from tokenweir_policies.routing import Routing, hand_to
@@ -44,7 +49,10 @@ class Plan:
             if call.entry.cohort < 0:
                 self._skip, self._watch = chain.POLICY_NAMES, _WATCHES_A_HOLDOUT
         self.turn = self._new_turn(request)
-        self._failover = self.upstream.settings.failover
+        self._failover = (
+            None if request.options.has_hidden_history else self.upstream.settings.failover
+        )
+        self._outage: Reply | ApiError | None = None
         self.rehearsal: Turn | None = None
         self.usage_request: Mapping[str, Raw] = {}
         """Set if we, and not the client, ask for the stream's usage."""
@@ -86,27 +94,57 @@ class Plan:
 
     async def send(self) -> Reply:
         """A saving never breaks a request: each one that may be at fault is taken back in turn."""
+        try:
+            return await self._try_in_turn()
+        except ApiError as error:
+            if (outage := self._outage) is None or error.status >= 500:
+                raise
+        # We cannot put this request to the spare, and the client may well try the first again.
+        self.call.entry.status = outage.status
+        if isinstance(outage, ApiError):
+            raise outage
+        return outage
+
+    async def _try_in_turn(self) -> Reply:
         call = self.call
         while True:
             if call.allowance:
                 await self._afford(call.allowance)
             sent, is_routed = self._written(), self.turn.diverted_by == Routing.name
+            # A call that changes what the vendor holds may have done so before it failed.
+            may_retry = not is_routed and not self.request.options.has_hidden_history
             try:
                 reply = await call.send(
-                    self.upstream, self.turn.prompt.model, sent, may_retry=not is_routed
+                    self.upstream, self.turn.prompt.model, sent, may_retry=may_retry
                 )
                 if reply.status == 200:
                     self._remember_what_worked()
                     return reply
                 complaint = await reply.whole(call.max_body_bytes)
             except ApiError as error:
-                if is_routed:
-                    await self._unroute()
-                elif error.status < 500 or not await self._fail_over():
+                if not is_routed and (error.status < 500 or self._failover is None):
                     raise
+                if call.was_given_up(error):
+                    self._book_timed_out_call()
+                await (self._unroute() if is_routed else self._fail_over(error))
                 continue
-            if not await self._revise(reply.status, complaint, sent):
+            if reply.status in _OUTAGES and self._failover and not is_routed:
+                await self._fail_over(reply)
+            elif not await self._revise(reply.status, complaint, sent):
                 return reply
+
+    def _book_timed_out_call(self) -> None:
+        """It gets a row of its own, since the request goes on."""
+        call, turn = self.call, self.turn
+        entry = msgspec.structs.replace(
+            call.entry, kind="timed_out", outcome="upstream_timeout", status=504, attempts=0
+        )
+        charge(entry, self.upstream, turn.prompt.model, Metering(), lambda: expected_usage(turn))
+        if turn.diverted_by and entry.cost:
+            entry.baseline, entry.saved = 0, {turn.diverted_by: -entry.cost}
+        if call.allowance:
+            call.allowance.settle(entry)
+        call.services.accountant.book(entry)
 
     async def _afford(self, allowance: Allowance) -> None:
         turn, cheap = self.turn, self.upstream.settings.cheap_model
@@ -127,14 +165,15 @@ class Plan:
             self.upstream.tariff(prompt.model, self.turn.now, tier),
             prompt.options.max_tokens,
         )
+        if cap and "max_tokens" not in prompt.adjusted:  # of two caps, a vendor may heed either
+            cap = max(cap, *(read_field(prompt.fields, name, int) or 0 for name in CAP_FIELDS))
         known = None if prompt.options.is_deferred else tariff.if_known
         return Demand(known, prompt.tokens, cap and cap * prompt.options.choices)
 
-    async def _fail_over(self) -> bool:
+    async def _fail_over(self, outage: Reply | ApiError) -> None:
         """Starts again, as if the app had asked for the spare model."""
-        call, request, spare = self.call, self.request, self._failover
-        if spare is None or request.options.has_hidden_history:
-            return False
+        call, request, spare = self.call, self.request, self._failover or Failover()
+        self._outage = outage
         call.services.metrics.event("failover", self.upstream.name)
         call.entry.flags += ("failover",)
         if spare.upstream not in (None, self.upstream.name):
@@ -144,7 +183,9 @@ class Plan:
                 call.route._replace(query=""),
             )
             if self.upstream.settings.api_key:
-                check_shared_use(call.caller.app, "POST", call.entry.endpoint, call.body)
+                check_shared_use(
+                    call.caller.app, "POST", call.entry.endpoint, call.body, self._body.fields
+                )
         model = spare.model or request.model
         self.turn = self._new_turn(
             hand_to(request, model, self.upstream.tariff(model, self.turn.now))
@@ -152,7 +193,6 @@ class Plan:
         self._failover = self._suspect = self._other_cap_field = None
         self._skip, self.usage_request = self._skip | _ROUTING, {}
         await self.decide()
-        return True
 
     def _written(self) -> bytes:
         prompt = self.turn.prompt
@@ -181,8 +221,6 @@ class Plan:
             await self._unroute()
             self._suspect = Routing.name if status < 500 and status != 429 else None
             return True
-        if status in _OUTAGES:
-            return await self._fail_over()
         if status not in _REFUSALS or self._suspect in (_STREAM_OPTIONS, _REWRITES):
             return False
         blames_usage = self.usage_request and (not turn.acted or b"stream_options" in complaint)

@@ -6,9 +6,8 @@ import signal
 import socket
 import sqlite3
 import sys
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from pathlib import Path
 
 import uvloop
 from aiohttp import web
@@ -16,6 +15,7 @@ from genai_prices.data_snapshot import get_snapshot
 
 from tokenweir.access import is_loopback
 from tokenweir.config.model import Config
+from tokenweir.config.source import Source
 from tokenweir.logs import log_to_stderr
 from tokenweir.overview import describe
 from tokenweir.reloading import keep_current
@@ -25,25 +25,13 @@ from tokenweir.workers import StartError
 _USUAL_NOTICE_SECONDS = 5
 
 
-def run(
-    config: Config,
-    path: Path | None,
-    load: Callable[[], Config],
-    listener: socket.socket,
-    *,
-    announces: bool,
-) -> None:
+def run(source: Source, listener: socket.socket, *, announces: bool) -> None:
     log_to_stderr()
-    uvloop.run(_serve(config, path, load, listener, announces))
+    uvloop.run(_serve(source, listener, announces))
 
 
-async def _serve(
-    config: Config,
-    path: Path | None,
-    load: Callable[[], Config],
-    listener: socket.socket,
-    announces: bool,
-) -> None:
+async def _serve(source: Source, listener: socket.socket, announces: bool) -> None:
+    config = source.current
     stopping, hung_up = on_signal(signal.SIGINT, signal.SIGTERM), on_signal(signal.SIGHUP)
     is_local = is_loopback(listener.getsockname()[0])
     app = create_app(config, listens_on_loopback=is_local)
@@ -56,7 +44,7 @@ async def _serve(
         gc.set_threshold(20_000, 10, 10)
         # While a thread reads a large request, the loop waits this long each time it has let go.
         sys.setswitchinterval(0.0005)
-        reloader = asyncio.create_task(keep_current(app[PROXY], path, load, hung_up))
+        reloader = asyncio.create_task(keep_current(app[PROXY], source, hung_up))
         await stopping.wait()
         reloader.cancel()
         drain = asyncio.create_task(_drain(app[PROXY], site, is_local))

@@ -25,7 +25,9 @@ def charge(
     if metering.is_cut:
         entry.flags += ("cut_off",)
     tariff = upstream.tariff(model, entry.time, metering.service_tier)
-    entry.is_estimated = tariff.is_estimate or (reported is None and usage.input > 0)
+    entry.is_estimated = (
+        tariff.is_estimate or metering.is_estimate or (not reported and usage.input > 0)
+    )
     entry.cost = entry.baseline = tariff.bill(usage) if tariff.is_known and usage.input else None
     if usage.reasoning and not tariff.reasons:
         upstream.learn(model, reasons=True)

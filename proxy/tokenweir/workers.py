@@ -14,6 +14,9 @@ from contextlib import suppress
 from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
 
+from tokenweir.config.loader import ConfigError
+from tokenweir.config.source import POLL_SECONDS, Source
+
 # A worker that dies younger than this would only die again.
 _STARTING_SECONDS = 5
 
@@ -43,9 +46,11 @@ def bind(host: str, port: int) -> socket.socket:
 class Supervisor:
     """Passes signals on to the workers, and replaces one that dies."""
 
-    def __init__(self, serve: Callable[[bool], None], listener: socket.socket) -> None:
+    def __init__(
+        self, serve: Callable[[bool], None], listener: socket.socket, source: Source
+    ) -> None:
         """`serve` is told whether it is the first."""
-        self._serve, self._listener = serve, listener
+        self._serve, self._listener, self._source = serve, listener, source
         self._started: dict[BaseProcess, float] = {}
         self._is_stopping = False
 
@@ -62,7 +67,10 @@ class Supervisor:
                 self._start(is_first=index == 0)
             is_sound = True
             while self._started:
-                wait([worker.sentinel for worker in self._started])
+                ended = wait([worker.sentinel for worker in self._started], POLL_SECONDS)
+                if self._source.has_changed() or ended:
+                    with suppress(ConfigError):  # a new worker starts with the last valid config
+                        self._source.reload()
                 for worker in [each for each in self._started if not each.is_alive()]:
                     mark_process_dead(worker.pid)  # type: ignore[no-untyped-call]
                     age = time.monotonic() - self._started.pop(worker)

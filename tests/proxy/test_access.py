@@ -49,12 +49,14 @@ async def test_metrics_off_loopback_need_the_admin_token(start_proxy):
     [
         b'"input": [{"type": "file", "file": {"file_id": "file-1"}}]',
         b'"input": [{"file\\u005fid" : "file-1"}]',
+        b'"input": [{"id": "msg_1"}]',
+        b'"container": {"id": "c"}',
         b'"previous_response_id": "resp_1"',
         b'"conversation": {"id": "conv_1"}',
     ],
 )
 async def test_a_shared_key_refers_to_stored_things_only_where_allowed(start_proxy, reference):
-    trusted = {"keys": ["trusted-key"], "paths": ["files*", "responses*", "conversations*"]}
+    trusted = {"keys": ["trusted-key"], "paths": ["files*", "responses*", "con*"]}
     proxy = await start_proxy({"api_key": "sk-vendor"}, apps=APPS | {"trusted": trusted})
     body = b'{"model": "strong", "messages": [{"role": "user", "content": "x"}], %b}' % reference
 
@@ -69,6 +71,13 @@ async def test_a_shared_key_refers_to_stored_things_only_where_allowed(start_pro
     assert await status("GET", "/v1/organization/admin_api_keys", "trusted-key") == 403
     quoting = await proxy.chat([user(reference.decode())], key="shop-key")
     assert quoting.status == 200
+
+
+async def test_an_apps_own_words_are_no_references(start_proxy):
+    proxy = await start_proxy({"api_key": "sk-vendor"}, apps=APPS)
+    call = {"role": "assistant", "content": [{"type": "tool_use", "input": {"container": "web"}}]}
+    metadata = {"conversation": "42", "file_id": "7"}
+    assert (await proxy.chat([user("x"), call], key="shop-key", metadata=metadata)).status == 200
 
 
 async def test_an_app_keeps_to_its_models(start_proxy):

@@ -163,3 +163,49 @@ async def test_a_private_authority_behind_a_corporate_proxy(
             await proxy.client.close()
     assert asked[-1].startswith(b"CONNECT vendor.invalid:443")
     assert b"Basic bWU6cHc=" in asked[-1] and b"sk-caller" not in asked[-1]
+
+
+async def test_a_call_that_timed_out_is_booked_though_the_spare_answers(start_proxy, vendor):
+    async def answer(request, body):
+        return await (respond if body["model"] == "cheap" else silent)(request, body)
+
+    vendor.answer = answer
+    proxy = await start_proxy(
+        {"timeouts": {"first_byte_seconds": 0.5}, "failover": {"model": "cheap"}}
+    )
+    assert (await proxy.chat()).status == 200
+    assert [(e.kind, e.served_model, e.cost > 0) for e in proxy.entries] == [
+        ("timed_out", "strong", True),
+        ("request", "cheap", True),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("path", "is_priced"), [("embeddings", True), ("images/generations", False)]
+)
+async def test_a_relayed_call_that_timed_out_is_not_free(start_proxy, vendor, path, is_priced):
+    proxy, vendor.answer = await start_proxy({"timeouts": {"first_byte_seconds": 0.1}}), silent
+    assert (await proxy.client.post(f"/v1/{path}", json={"model": "strong"})).status == 504
+    cost = (await proxy.booked()).cost
+    assert cost > 0 if is_priced else cost is None
+
+
+async def test_a_spare_that_cannot_take_the_request_leaves_the_first_failure(start_proxy, vendor):
+    upstreams = {
+        "first": {"base_url": vendor.url, "failover": {"upstream": "spare"}},
+        "spare": {"base_url": vendor.url, "kind": "anthropic", "models": []},
+    }
+    proxy, vendor.answer = (
+        await start_proxy(upstreams=upstreams),
+        failing(429, **{"Retry-After": "7"}),
+    )
+    response = await proxy.chat(seed=1)
+    assert (response.status, response.headers["Retry-After"]) == (429, "7")
+
+
+async def test_a_background_job_is_started_once(proxy, vendor):
+    vendor.answer = failing(502)
+    await proxy.client.post(
+        "/v1/responses", json={"model": "strong", "input": "x", "background": True}
+    )
+    assert len(vendor.received) == 1

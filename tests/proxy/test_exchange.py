@@ -12,7 +12,7 @@ from aiohttp import web
 from openai.types.chat import ChatCompletion
 
 from tests.support.messages import assistant, calling, chat, orders, requests_of, result, tool, user
-from tests.support.vendor import DONE, USAGE, completion, event, open_stream, respond
+from tests.support.vendor import DONE, USAGE, completion, event, open_stream, opening, respond
 from tokenweir.dialects.chat.streams import ChatStream, from_events
 
 CHAT = "/v1/chat/completions"
@@ -220,7 +220,10 @@ class TestStreams:
 
     async def test_usage_is_asked_for_and_hidden(self, proxy, vendor):
         response = await proxy.chat(stream=True, stream_options={"include_obfuscation": False})
-        assert await response.read() == event("Hel") + event("lo.") + event(finish="stop") + DONE
+        assert (
+            await response.read()
+            == opening() + event("Hel") + event("lo.") + event(finish="stop") + DONE
+        )
         assert vendor.last.body["stream_options"] == {
             "include_obfuscation": False,
             "include_usage": True,

@@ -1,4 +1,6 @@
 import gzip
+import io
+import json
 
 import pytest
 from yarl import URL
@@ -76,3 +78,11 @@ async def test_apps_and_scenes_choose_the_policies(start_proxy):
     assert await acted("/apps/客服/v1", "unknown") == ""
     assert await acted("/apps/客服/v1", "orders") == "clean"
     assert (proxy.entries[-1].app, proxy.entries[-1].scene) == ("客服", "orders")
+
+
+@pytest.mark.parametrize(("value", "status"), [("0", 413), ('""', 413), (None, 200)])
+async def test_a_million_values_are_refused_but_not_as_many_commas_in_a_text(proxy, value, status):
+    extra = f"[{','.join([value] * 10**6)}]" if value else json.dumps('\\",' * 10**6)
+    body = f'{{"model": "m", "messages": [{{"role": "user", "content": "x"}}], "extra": {extra}}}'
+    for path in ("/v1/chat/completions", "/v1/embeddings"):
+        assert (await proxy.client.post(path, data=io.BytesIO(body.encode()))).status == status

@@ -128,7 +128,7 @@ async def test_a_rolling_restart_breaks_no_stream(start_replica, vendor):
 
 
 @pytest.mark.skipif(not Path("/proc/self/task").exists(), reason="needs Linux")
-async def test_workers_share_metrics_and_a_dead_one_is_replaced(start_replica, redis):
+async def test_workers_share_metrics_and_a_dead_one_is_replaced(start_replica, redis, vendor):
     replica = await start_replica(options=["--workers", 2], redis_url=redis.url)
     pid = replica.process.pid
 
@@ -144,11 +144,17 @@ async def test_workers_share_metrics_and_a_dead_one_is_replaced(start_replica, r
         await eventually(is_complete)
 
     await has_counted(100)
+    replica.config_file.write_text(capped(replica, 111))
+    await until(lambda: replica.log.count("reloaded") == 2)
     await asyncio.sleep(1)
+    replica.config_file.write_text("upstreams: [")
     os.kill(dead := min(workers()), signal.SIGKILL)
     await until(lambda: len(workers() - {dead}) == 2)
+    await asyncio.sleep(3)  # so that the new one takes its share
     await has_counted(200)
+    assert {each.body["max_tokens"] for each in vendor.received[100:]} == {111}
     await replica.stop()
+    replica.config_file.write_text(capped(replica, 111))
     assert (replica.process.returncode, len(replica.ledger()[0])) == (0, 200)
 
 

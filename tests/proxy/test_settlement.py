@@ -1,7 +1,7 @@
 import pytest
 from aiohttp import web
 
-from tests.support.messages import calling, chat, orders, result, user
+from tests.support.messages import calling, chat, orders, prose, result, system, user
 from tests.support.vendor import completion
 
 
@@ -46,3 +46,12 @@ async def test_a_price_in_another_currency(start_proxy):
     await proxy.chat()
     totals = (await (await proxy.client.get("/api/report")).json())["totals"]
     assert (totals["cost_usd"], totals["cost_cny"]) == (0.0025, 0.0175)
+
+
+async def test_shadow_counts_on_a_prefix_that_other_conversations_keep_cached(start_proxy, vendor):
+    billing(vendor, None)
+    proxy = await start_proxy({"prompt_cache": "markers"}, mode="shadow")
+    for number in range(3):
+        await proxy.chat([system(prose(0, 2000)), user(f"Question {number}?")])
+    _, written, read = (entry.shadow_saved.get("prompt_cache", 0) for entry in proxy.entries)
+    assert written < 0 < 0.9 * proxy.entries[-1].cost < read

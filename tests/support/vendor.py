@@ -47,6 +47,10 @@ def event(content=None, finish=None, **fields):
     return f"data: {json.dumps(chunk, ensure_ascii=False)}\n\n".encode()
 
 
+def opening(**fields):
+    return event(choices=[{"index": 0, "delta": {"role": "assistant"}}], **fields)
+
+
 DONE = b"data: [DONE]\n\n"
 
 
@@ -63,8 +67,7 @@ async def respond(request, body, content="Hello.", finish="stop"):
     response = await open_stream(request)
     with_usage = (body.get("stream_options") or {}).get("include_usage")
     extra = {"usage": None} if with_usage else {}
-    opening = {"index": 0, "delta": {"role": "assistant"}, "finish_reason": None}
-    await response.write(event(choices=[opening], **extra))
+    await response.write(opening(**extra))
     for at in range(0, len(content), 3):
         await response.write(event(content[at : at + 3], **extra))
     await response.write(event(finish=finish, **extra))

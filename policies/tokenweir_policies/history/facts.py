@@ -40,7 +40,7 @@ _VALUE = re.compile(
 )
 # From a person, any number is a fact: a seat, an age, a party of four.
 _SPOKEN_VALUE = re.compile(
-    rf"{_VALUE.pattern}|(?<![A-Za-z_/.\d])\d|[二两三四五六七八九十]{1, 3}[岁位人天晚]"
+    rf"{_VALUE.pattern}|(?<![A-Za-z_/.\d])\d|[二两三四五六七八九十]{{1,3}}[岁位人天晚]"
 )
 # Out of its line, a file's size or a line number tells nothing.
 _SMALL_NUMBER = re.compile(r"[\d.]{4}|\d\d:\d\d")

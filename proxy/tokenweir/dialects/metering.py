@@ -21,6 +21,7 @@ class Metering(NamedTuple):
     service_tier: str | None = None
     tools: tuple[str, ...] = ()
     is_cut: bool = False
+    is_estimate: bool = False
 
 
 class _Named(msgspec.Struct, gc=False):

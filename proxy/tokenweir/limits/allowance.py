@@ -67,14 +67,15 @@ class Allowance:
             today = day_of(now, services.config.timezone)
             self._money = await services.budgets.reserve(budgets, *costs, now, today)
 
-    def settle(self) -> None:
-        entry, money, tokens = self._entry, self._money, self._tokens
+    def settle(self, entry: Entry | None = None) -> None:
+        entry, money, tokens = entry or self._entry, self._money, self._tokens
         self._money = self._tokens = None
         if money:
             self._services.budgets.settle(money, entry.cost or 0)
         if tokens:
-            used = entry.usage.input + entry.usage.output
-            self._services.store.add([tokens._replace(amount=used - tokens.amount)])
+            services = self._services
+            output = rates.counted(self._app.name, "tokens", entry.usage.output, services.clock())
+            services.store.add([tokens._replace(amount=entry.usage.input - tokens.amount), output])
 
 
 def allowance_for(app: App, entry: Entry, services: Services) -> Allowance | None:

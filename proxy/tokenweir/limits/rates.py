@@ -8,12 +8,14 @@ from tokenweir_policies.contract import Count, Store
 _LIFETIME_SECONDS = 180
 
 
+def counted(app: str, unit: str, amount: int, now: float) -> Count:
+    return Count(f"rate {app} {unit} {now // 60:.0f}".encode(), amount, _LIFETIME_SECONDS)
+
+
 async def take(store: Store, app: str, unit: str, amount: int, limit: int, now: float) -> Count:
     """Raises a 429 that says when there will be room."""
-    minute, passed = divmod(now / 60, 1)
-    this, last = (f"rate {app} {unit} {each:.0f}".encode() for each in (minute, minute - 1))
-    taken = Count(this, amount, _LIFETIME_SECONDS)
-    used, before = await store.count([taken, Count(last, 0, _LIFETIME_SECONDS)])
+    taken, passed = counted(app, unit, amount, now), now / 60 % 1
+    used, before = await store.count([taken, counted(app, unit, 0, now - 60)])
     if used + before * (1 - passed) <= limit:
         return taken
     store.add([taken._replace(amount=-amount)])

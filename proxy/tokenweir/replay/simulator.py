@@ -83,6 +83,8 @@ class Simulator:
         self._now = now = recorded.time or self._now + _SECONDS_PER_REQUEST
         models = self._models(self.upstreams.serving(request.model), request.model, now)
         whole = prefix_digests(request, len(request.messages)) + request.preamble.digest
+        shown = line.api.requests.messages_field, *line.api.requests.preamble_fields
+        rest = b"".join([raw for name, raw in request.fields.items() if name not in shown])
         turn = Turn(
             f"{self._app or line.app} {line.caller}".encode(),
             request,
@@ -91,7 +93,7 @@ class Simulator:
             self._store,
             models,
             self,
-            Envelope(whole, f"{request.model} {line.scene} {hash(request.options)}".encode()),
+            Envelope(whole + rest, str(line.scene).encode()),
             is_rehearsal=not models.calls,
         )
         await self.chain_of(line).run(turn)

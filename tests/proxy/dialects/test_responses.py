@@ -8,6 +8,7 @@ from pydantic import TypeAdapter
 
 from tests.support import model
 from tests.support.messages import orders, prose, user
+from tokenweir.dialects.responses.streams import ResponsesStream, from_events
 from tokenweir.headers import POLICIES
 
 CANNED = {"intents": {"answers": {"greeting": {"reply": "Canned."}}}}
@@ -178,3 +179,17 @@ async def test_instructions_are_marked_only_for_an_app_that_resends_its_history(
     assert not await keeps_the_field("Three.")
     assert "cache_control" in vendor.last.body["input"][0]["content"][0]
     assert await keeps_the_field("Four.", previous_response_id="resp_1")
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        b'data: {"type": "response.created", "response": {"metadata": {"type": "error"}}}\n\n',
+        b'dat: {"type": "response.completed"}\n\n',
+    ],
+)
+def test_only_an_events_own_type_ends_a_stream(first):
+    (stream := ResponsesStream()).feed(first)
+    assert not stream.has_ended
+    with pytest.raises(ValueError, match="not enough values"):
+        from_events(first)

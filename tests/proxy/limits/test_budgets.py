@@ -115,3 +115,8 @@ async def test_summaries_count_against_a_budget(with_budget, vendor):
         await proxy.settle()
     assert any(entry.kind == "history" for entry in proxy.entries)
     assert list(proxy.services.budgets._spent.values()) == [sum(e.cost for e in proxy.entries)]
+
+
+async def test_the_larger_of_two_caps_is_reserved(with_budget):
+    proxy = await with_budget(0.015)
+    assert (await proxy.chat(max_tokens=10, max_completion_tokens=30_000)).status == 402

@@ -150,3 +150,9 @@ async def test_a_live_check_that_cannot_reach_the_model_is_no_pass(run, vendor):
     vendor.answer = answer
     outcome = await run(CASES, "--live", "--yes")
     assert (outcome.exit_code, "answered 401" in outcome.stderr) == (1, True)
+
+
+@pytest.mark.parametrize(("seeds", "saved"), [((1, 1), 50), ((1, 2), 0)])
+async def test_only_identical_requests_are_forecast_to_share_a_call(run, seeds, saved):
+    lines = [asking([user("Why?")], temperature=0, seed=seed) for seed in seeds]
+    assert (await totals(run, lines))["saved_percent"] == saved

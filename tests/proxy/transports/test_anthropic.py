@@ -8,6 +8,7 @@ from aiohttp import web
 
 from tests.support import model
 from tests.support.messages import assistant, calling, chat, requests_of, result, system, tool, user
+from tests.support.vendor import failing
 from tokenweir_policies.costs import Usage
 
 THINKING = {"type": "thinking", "thinking": "Hm.", "signature": "signed"}
@@ -209,3 +210,35 @@ async def test_anthropics_own_sdk_is_relayed_and_metered(claude, stream):
         message = await client.messages.create(**asked)
     entry = await claude.booked()
     assert (message.content[0].text, entry.usage) == ("It is in Oslo.", Usage(1000, 800, 100, 50))
+
+
+@pytest.mark.parametrize("path", ["/v1/messages", "/v1/chat/completions"])
+async def test_a_stream_that_ends_early_is_booked_for_what_was_written(claude, vendor, path):
+    async def answer(request, _):
+        thinking = THINKING | {"thinking": "hmm " * 900}
+        return await model.send_events(
+            request, model.message_events(model.message_of(thinking))[:-2]
+        )
+
+    vendor.answer = answer
+    body = {"model": "strong", "messages": [user("Hm?")], "stream": True}
+    await (await claude.client.post(path, json=body)).read()
+    entry = await claude.booked()
+    assert (entry.usage, entry.is_estimated) == (Usage(1000, 800, 100, 901), True)
+
+
+async def test_anthropics_key_goes_to_anthropic_where_no_model_is_named(start_proxy, vendor):
+    upstreams = {
+        "openai": {"base_url": f"{vendor.url}/openai"},
+        "claude": {"base_url": vendor.url, "kind": "anthropic", "models": ["claude*"]},
+    }
+    proxy = await start_proxy(upstreams=upstreams)
+    await proxy.client.get(
+        "/v1/files", headers={"anthropic-version": "2023-06-01", "x-api-key": "k"}
+    )
+    assert vendor.last.path == "/v1/files"
+
+
+async def test_the_model_list_does_not_hide_a_bad_key(claude, vendor):
+    vendor.answer = failing(401)
+    assert (await claude.client.get("/v1/models")).status == 401

@@ -1,3 +1,4 @@
+import aiohttp
 import pytest
 from openai import AsyncAzureOpenAI
 
@@ -48,3 +49,12 @@ async def test_an_azure_client_reaches_either(start_proxy, vendor, kind, paths, 
     assert [each.path for each in vendor.received] == paths
     assert vendor.last.headers[key[0]] == key[1]
     assert [(e.app, e.model, e.cost) for e in proxy.entries] == [("shop", "strong", 2_500_000)] * 2
+
+
+async def test_a_deployment_in_the_path_hides_no_other_model(start_proxy, vendor):
+    proxy = await start_proxy(apps={"default": {"models": ["cheap"]}})
+    path = "/openai/deployments/cheap"
+    await proxy.client.post(f"{path}/embeddings", data=b'\n{"model": "strong"}')
+    form = aiohttp.FormData({"model": "strong"}, default_to_multipart=True)
+    assert (await proxy.client.post(f"{path}/audio/transcriptions", data=form)).status == 403
+    assert vendor.last.body == {"model": "cheap"}

@@ -2,17 +2,25 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from tokenweir.dialects.metering import read_metering
-from tokenweir.dialects.replies import EventStream, data_of, parsed_events, split_events
+from tokenweir.dialects.replies import EventStream, data_of, split_events
 from tokenweir.dialects.requests import parse
-from tokenweir.dialects.wire import decode_leniently, encode, join_body
+from tokenweir.dialects.wire import (
+    JSON_ERRORS,
+    decode_leniently,
+    encode,
+    join_body,
+    read_field,
+    split_object,
+)
 from tokenweir.errors import ApiError
 
+_ENDINGS = ("response.completed", "response.incomplete", "response.failed")
 # Quotes inside a JSON string are escaped, so this cannot match a model's own text.
-_LAST = re.compile(rb'"type": ?"(?:response\.(completed|incomplete|failed)|(error))"')
-
+_MAY_END = re.compile(rb'"type": ?"(?:response\.(?:completed|incomplete|failed)|error)"')
 _AT_FIRST: dict[str, dict[str, Any]] = {
     "message": {"content": []},
     "function_call": {"arguments": ""},
@@ -30,18 +38,23 @@ class ResponsesStream(EventStream):
 
     def _read(self, events: bytes) -> bytes:
         self.events += events.count(b"data:")
-        if _LAST.search(events):
-            for event in split_events(events):
-                if last := _LAST.search(event):
-                    self.is_done |= bool(last[1])
-                    self.has_failed |= last[1] not in (b"completed", b"incomplete")
-                    self.metering = read_metering(data_of(event)) if last[1] else self.metering
+        if _MAY_END.search(events):
+            for kind, data in _last_events(events):
+                self.has_failed |= kind in ("error", "response.failed")
+                if kind in _ENDINGS:
+                    self.is_done, self.metering = True, read_metering(data)
         return events
 
 
+def _last_events(events: bytes) -> Iterator[tuple[str | None, bytes]]:
+    for data in map(data_of, filter(_MAY_END.search, split_events(events))):
+        with suppress(*JSON_ERRORS):
+            yield read_field(decode_leniently(split_object, data)[0], "type", str), data
+
+
 def from_events(events: bytes) -> bytes:
-    last = [event for event in split_events(events) if _LAST.search(event)][-1]
-    return encode(next(parsed_events(last))["response"])
+    *_, data = (data for kind, data in _last_events(events) if kind in _ENDINGS)
+    return encode(decode_leniently(parse, data)[0]["response"])
 
 
 def to_events(reply: bytes) -> bytes:

@@ -7,10 +7,11 @@ from typing import Any
 
 from tokenweir.dialects.chat.streams import DONE
 from tokenweir.dialects.metering import read_usage
-from tokenweir.dialects.replies import UNREADABLE, EventStream, parsed_events
+from tokenweir.dialects.replies import UNREADABLE, parsed_events
 from tokenweir.dialects.requests import parse
 from tokenweir.dialects.wire import decode_leniently, encode, join_body
 from tokenweir.errors import ApiError
+from tokenweir.transports.anthropic.metering import MessagesStream
 from tokenweir_policies.costs import Usage
 
 Json = dict[str, Any]
@@ -48,17 +49,17 @@ class WholeTranslator:
             return body
 
 
-class StreamTranslator(EventStream):
+class StreamTranslator(MessagesStream):
     def __init__(self, with_usage: bool) -> None:
         super().__init__()
         self._with_usage = with_usage
         self._head: Json = {}
-        self._usage: Json = {}
         self._block: Json = {}
         self._thinking: list[Json] = []
         self._calls = 0
 
     def _read(self, events: bytes) -> bytes:
+        super()._read(events)
         try:
             return b"".join(
                 [out for event in parsed_events(events) for out in self._translate(event)]
@@ -91,10 +92,8 @@ class StreamTranslator(EventStream):
                 yield self._call({"function": {"arguments": encode(self._block["input"]).decode()}})
             case "message_start":
                 self._head = _head(event["message"], "chat.completion.chunk")
-                self._usage = event["message"]["usage"]
                 yield self._chunk({"role": "assistant", "content": ""})
             case "message_delta":
-                self._usage |= {k: v for k, v in event.get("usage", {}).items() if v is not None}
                 if reason := event["delta"].get("stop_reason"):
                     if self._thinking:
                         yield self._chunk({"thinking_blocks": self._thinking})
@@ -102,7 +101,9 @@ class StreamTranslator(EventStream):
             case "message_stop":
                 self.is_done = True
                 if self._with_usage:
-                    yield _event(self._head | {"choices": [], "usage": _usage(self._usage)})
+                    yield _event(
+                        self._head | {"choices": [], "usage": _usage(self.metering.reported)}
+                    )
                 yield DONE
             case "error":
                 self.has_failed = True
@@ -153,7 +154,7 @@ def _call(block: Json, arguments: str) -> Json:
     return {"id": block["id"], "type": "function", "function": function}
 
 
-def _usage(reported: Json) -> Json:
+def _usage(reported: Json | None) -> Json:
     usage = read_usage(reported) or Usage()
     return {
         "prompt_tokens": usage.input,

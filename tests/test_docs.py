@@ -6,6 +6,7 @@ from ruamel.yaml import YAML
 
 from tokenweir.config.loader import load_config
 from tokenweir.config.reference import reference
+from tokenweir_policies import chain
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
@@ -39,3 +40,13 @@ def test_every_link_leads_somewhere():
     ]
     assert links
     assert [link for link in links if not link.exists()] == []
+
+
+async def test_the_example_policy_passes_its_example_test(monkeypatch):
+    example = {"__name__": __name__}
+    for code in re.findall(
+        r"```python\n(.*?)```", (ROOT / "CONTRIBUTING.md").read_text(), re.DOTALL
+    ):
+        exec(code, example)
+    monkeypatch.setattr(chain, "ORDER", (example["Signature"], *chain.ORDER))
+    await example["test_a_signature_is_dropped"]()

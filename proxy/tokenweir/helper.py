@@ -35,30 +35,45 @@ _OF_THE_SERVED_REQUEST = (
 _TIMEOUT_SECONDS = 240
 
 
-class UpstreamHelper:
-    def __init__(
-        self, call: Call, upstream: Upstream, model: str, fields: Mapping[str, Raw]
-    ) -> None:
-        self._call, self._upstream, self._fields = call, upstream, fields
+class Models:
+    """An upstream's models and prices, and the one that works for the proxy. It makes no call."""
+
+    calls = False
+
+    def __init__(self, upstream: Upstream, model: str, now: float) -> None:
+        self.upstream, self._now = upstream, now
         self.cheap_model = upstream.settings.cheap_model
-        self._model = self.cheap_model or model
+        self.model = self.cheap_model or model
 
     @property
     def tariff(self) -> Tariff:
-        return self.tariff_of(self._model)
+        return self.tariff_of(self.model)
 
     def tariff_of(self, model: str) -> Tariff:
-        return self._upstream.tariff(model, self._call.entry.time)
+        return self.upstream.tariff(model, self._now)
+
+    async def ask(self, policy: str, instructions: str, text: str, max_tokens: int) -> str | None:
+        return None
+
+
+class UpstreamHelper(Models):
+    calls = True
+
+    def __init__(
+        self, call: Call, upstream: Upstream, model: str, fields: Mapping[str, Raw]
+    ) -> None:
+        super().__init__(upstream, model, call.entry.time)
+        self._call, self._fields = call, fields
 
     async def ask(self, policy: str, instructions: str, text: str, max_tokens: int) -> str | None:
         if not self._has_spare_room():
             self._call.services.metrics.event("background", "shed")
             return None
-        call, upstream = self._own_call(policy), self._upstream
+        call, upstream = self._own_call(policy), self.upstream
         entry, api = call.entry, call.services.apis[call.entry.endpoint]
         body = {
-            "model": self._model,
-            **api.requests.question(instructions, text, max_tokens, upstream.profile(self._model)),
+            "model": self.model,
+            **api.requests.question(instructions, text, max_tokens, upstream.profile(self.model)),
         }
         body |= {n: self._fields[n] for n in _RESTRICTIONS if n in self._fields and n not in body}
         answer, written = b"", ""
@@ -67,7 +82,7 @@ class UpstreamHelper:
                 tokens = await compute(len(text), lambda: count_tokens(instructions + text))
                 await call.allowance.take(Demand(self.tariff.if_known, tokens, max_tokens))
             async with asyncio.timeout(_TIMEOUT_SECONDS):
-                reply = await call.send(upstream, self._model, encode(body), may_retry=False)
+                reply = await call.send(upstream, self.model, encode(body), may_retry=False)
                 answer = await reply.whole(call.max_body_bytes)
             if reply.status != 200:
                 entry.outcome = "upstream_error"
@@ -82,7 +97,7 @@ class UpstreamHelper:
         finally:
             if entry.status == 200:
                 guess = functools.partial(_counted, instructions + text, written)
-                charge(entry, upstream, self._model, read_metering(answer), guess)
+                charge(entry, upstream, self.model, read_metering(answer), guess)
                 # Going direct would not have made this call, so it all counts against the saving.
                 entry.baseline, entry.saved = 0, {policy: -entry.cost} if entry.cost else {}
             if call.allowance:
@@ -90,8 +105,8 @@ class UpstreamHelper:
             call.services.accountant.book(entry)
 
     def _has_spare_room(self) -> bool:
-        services, most = self._call.services, self._upstream.settings.max_concurrent
-        is_busy = most is not None and len(self._upstream.dealings.calls) >= SPARE_SHARE * most
+        services, most = self._call.services, self.upstream.settings.max_concurrent
+        is_busy = most is not None and len(self.upstream.dealings.calls) >= SPARE_SHARE * most
         return not is_busy and services.load.has_spare_room(services.config)
 
     def _own_call(self, policy: str) -> Call:
@@ -101,7 +116,7 @@ class UpstreamHelper:
             headers.popall(name, None)
         headers["Content-Type"] = headers["Accept"] = "application/json"
         served = {name: getattr(call.entry, name) for name in _OF_THE_SERVED_REQUEST}
-        entry = Entry(time=call.services.clock(), kind=policy, model=self._model, **served)
+        entry = Entry(time=call.services.clock(), kind=policy, model=self.model, **served)
         caller = dataclasses.replace(call.caller, headers=headers)
         allowance = allowance_for(caller.app, entry, call.services)
         return dataclasses.replace(call, caller=caller, entry=entry, allowance=allowance)

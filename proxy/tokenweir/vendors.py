@@ -30,7 +30,12 @@ class Profile(NamedTuple):
 
     @property
     def cache(self) -> PromptCache:
-        return PromptCache(*self[:4])
+        return PromptCache(
+            self.prompt_cache,
+            self.cache_min_tokens,
+            self.cache_lifetime_seconds,
+            self.can_skip_cache,
+        )
 
 
 def vendor_at(url: URL) -> str:

@@ -1,5 +1,10 @@
+from itertools import permutations
+
+import grimp
+
 from tests.support.messages import calling, chat, orders, result, user
 from tests.support.rig import Rig
+from tokenweir_policies.chain import ORDER
 from tokenweir_policies.clean import Clean
 
 MESSAGES = [*chat(10), user("My orders."), calling("list_orders"), result(orders())]
@@ -35,3 +40,11 @@ async def test_a_policy_that_is_off_never_runs():
     rig = Rig(clean="off")
     assert await rig.send(MESSAGES) == MESSAGES
     assert "clean" not in rig.turn.changes
+
+
+def test_no_policy_imports_another():
+    graph = grimp.build_graph("tokenweir_policies", cache_dir=None)
+    homes = [policy.__module__.removesuffix(".policy") for policy in ORDER]
+    assert not [
+        pair for pair in permutations(homes, 2) if graph.chain_exists(*pair, as_packages=True)
+    ]

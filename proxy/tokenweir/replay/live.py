@@ -15,10 +15,11 @@ from tokenweir.dialects.replies import UNREADABLE
 from tokenweir.dialects.requests import parse
 from tokenweir.dialects.wire import join_body
 from tokenweir.errors import ApiError, bad_request
+from tokenweir.helper import Models
 from tokenweir.outbound import open_session
 from tokenweir.replay.explain import send_in_turn
 from tokenweir.replay.log import Line
-from tokenweir.replay.simulator import Models, Simulator
+from tokenweir.replay.simulator import Simulator
 from tokenweir.route import read_route
 from tokenweir.upstreams import Upstream
 from tokenweir_policies import chain

@@ -7,38 +7,18 @@ from typing import NamedTuple
 from tokenweir.access import Access
 from tokenweir.config.model import Config
 from tokenweir.errors import bad_request
+from tokenweir.helper import Models
 from tokenweir.replay.log import Line, Recorded
 from tokenweir.simulation.billing import SimulatedCache
 from tokenweir.stores.embedded import EmbeddedStore
 from tokenweir.upstreams import Upstream, Upstreams
 from tokenweir_policies import accounts, chain
 from tokenweir_policies.contract import Envelope, Turn
-from tokenweir_policies.costs import Tariff, Usage
+from tokenweir_policies.costs import Usage
 from tokenweir_policies.dedupe import Dedupe
 from tokenweir_policies.records import prefix_digests
 
 _SECONDS_PER_REQUEST = 1
-
-
-class Models:
-    """An upstream's prices. It makes no call, so summaries are filler of the usual length."""
-
-    calls = False
-
-    def __init__(self, upstream: Upstream, model: str, now: float) -> None:
-        self.upstream, self._now = upstream, now
-        self.cheap_model = upstream.settings.cheap_model
-        self.model = self.cheap_model or model
-
-    @property
-    def tariff(self) -> Tariff:
-        return self.tariff_of(self.model)
-
-    def tariff_of(self, model: str) -> Tariff:
-        return self.upstream.tariff(model, self._now)
-
-    async def ask(self, policy: str, instructions: str, text: str, max_tokens: int) -> str | None:
-        return None
 
 
 class Outcome(NamedTuple):

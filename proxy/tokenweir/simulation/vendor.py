@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 
 from aiohttp import web
 
-from tokenweir.dialects.chat.replies import ChatReplies
+from tokenweir.dialects.chat.replies import ChatReplies, spell_usage
 from tokenweir.dialects.chat.requests import ChatDialect
 from tokenweir.dialects.replies import EVENT_STREAM
 from tokenweir.dialects.requests import parse
@@ -39,15 +39,7 @@ class SimulatedVendor:
         text, cache = self._write(prompt), self._caches.get(prompt.model, PromptCache("none"))
         usage = self._cache.usage(prompt, cache, self._clock(), count_tokens(text))
         reply = parse(self._replies.compose(prompt, text))
-        reply["usage"] = {
-            "prompt_tokens": usage.input,
-            "completion_tokens": usage.output,
-            "total_tokens": usage.input + usage.output,
-            "prompt_tokens_details": {
-                "cached_tokens": usage.cached,
-                "cache_write_tokens": usage.written,
-            },
-        }
+        reply["usage"] = spell_usage(usage)
         if prompt.options.is_stream:
             events = self._replies.to_events(prompt, encode(reply))
             return web.Response(body=events, content_type=EVENT_STREAM)

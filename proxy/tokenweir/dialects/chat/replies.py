@@ -12,6 +12,7 @@ from tokenweir.dialects.chat.streams import ChatStream, from_events, to_events
 from tokenweir.dialects.requests import parse, read_content
 from tokenweir.dialects.wire import decode_leniently, encode, join_body, read_field
 from tokenweir_policies.conversation import Choice, Conversation
+from tokenweir_policies.costs import Usage
 
 _FINISHED = ("stop", "eos", "tool_calls", "function_call", "end_turn", None)
 
@@ -81,3 +82,16 @@ def _write_choice(choice: dict[str, Any], before: Choice, after: Choice) -> None
     for call, old, new in zip(calls, before.calls, after.calls, strict=True):
         if new != old:
             call["function"]["arguments"] = new.arguments
+
+
+def spell_usage(usage: Usage) -> dict[str, Any]:
+    return {
+        "prompt_tokens": usage.input,
+        "completion_tokens": usage.output,
+        "total_tokens": usage.input + usage.output,
+        "prompt_tokens_details": {
+            "cached_tokens": usage.cached,
+            "cache_write_tokens": usage.written,
+        },
+        "completion_tokens_details": {"reasoning_tokens": usage.reasoning},
+    }

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+from tokenweir.dialects.chat.replies import spell_usage
 from tokenweir.dialects.chat.streams import DONE
 from tokenweir.dialects.metering import read_usage
 from tokenweir.dialects.replies import UNREADABLE, parsed_events
@@ -155,17 +156,7 @@ def _call(block: Json, arguments: str) -> Json:
 
 
 def _usage(reported: Json | None) -> Json:
-    usage = read_usage(reported) or Usage()
-    return {
-        "prompt_tokens": usage.input,
-        "completion_tokens": usage.output,
-        "total_tokens": usage.input + usage.output,
-        "prompt_tokens_details": {
-            "cached_tokens": usage.cached,
-            "cache_write_tokens": usage.written,
-        },
-        "completion_tokens_details": {"reasoning_tokens": usage.reasoning},
-    }
+    return spell_usage(read_usage(reported) or Usage())
 
 
 def _error(reply: Json) -> Json:

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import secrets
 import subprocess
 from importlib.resources import files
 
@@ -38,7 +39,8 @@ def install(folder):
     for name, requirement in _PYTHON_PEERS.items():
         if not (folder / name / "bin" / name).exists():
             subprocess.run(["uv", "venv", "--clear", folder / name], check=True)
-            subprocess.run(["uv", "pip", "install", "-p", folder / name, requirement], check=True)
+            options = "--compile-bytecode", "--python", folder / name
+            subprocess.run(["uv", "pip", "install", *options, requirement], check=True)
     if not (folder / "node_modules").exists():
         (folder / "package.json").write_text(json.dumps(_NODE_PEERS))
         subprocess.run(["npm", "install", "--ignore-scripts"], cwd=folder, check=True)
@@ -49,6 +51,7 @@ def start(rig, folder):
     packed = files("tokenweir_policies").joinpath("data", "o200k_base.tiktoken.gz").read_bytes()
     (scratch / _VOCABULARY).write_bytes(gzip.decompress(packed))
     env = _OFFLINE | {"TIKTOKEN_CACHE_DIR": str(scratch), "HOME": str(scratch)}
+    key = env["LITELLM_MASTER_KEY"] = f"sk-{secrets.token_hex(32)}"
     model = {"model": f"openai/{MODEL}", "api_base": f"{vendor}/v1", "api_key": "benchmark"}
     listed = {"model_list": [{"model_name": MODEL, "litellm_params": model}]}
     (scratch / "litellm.yaml").write_text(json.dumps(listed))
@@ -70,7 +73,12 @@ def start(rig, folder):
         return lambda port: [*command, "--host", "127.0.0.1", "--port", port]
 
     return {
-        "LiteLLM": rig.start(on_loopback(litellm), ready="/health/liveliness", env=env),
+        "LiteLLM": rig.start(
+            on_loopback(litellm),
+            ready="/health/liveliness",
+            headers={"Authorization": f"Bearer {key}"},
+            env=env,
+        ),
         "Headroom": rig.start(on_loopback(headroom), ready="/livez", env=env),
         "Portkey": rig.start(
             lambda port: [*portkey, f"--port={port}"],

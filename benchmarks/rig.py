@@ -117,14 +117,20 @@ class Rig(contextlib.ExitStack):
         port, start = free_port(), time.perf_counter()
         url, log = f"http://127.0.0.1:{port}", self.enter_context((self.folder / "log").open("a"))
         options = {"stdout": subprocess.DEVNULL, "stderr": log, "env": os.environ | (env or {})}
-        process = self.enter_context(
-            running(_on_core(core, command_for(port)), url + ready, **options)
-        )
+        try:
+            command = _on_core(core, command_for(port))
+            process = self.enter_context(running(command, url + ready, **options))
+        except AssertionError:
+            raise SystemExit(f"a server did not start:\n{self._log_end()}") from None
         server = Server(
             url, psutil.Process(process.pid), time.perf_counter() - start, headers or {}
         )
+        time.sleep(1)  # for what it loads once it is ready
         server.wait_until_idle()
         return server
+
+    def _log_end(self):
+        return (self.folder / "log").read_text()[-2000:]
 
     def bare_relay(self):
         return self.start(
@@ -154,8 +160,6 @@ class Rig(contextlib.ExitStack):
             float, re.search("RESULT (.*)", output)[1].split()
         )
         if errors:
-            raise SystemExit(
-                f"{errors:.0f} requests failed:\n{(self.folder / 'log').read_text()[-2000:]}"
-            )
+            raise SystemExit(f"{errors:.0f} requests failed:\n{self._log_end()}")
         server.wait_until_idle()
         return Load(int(requests), requests / micros * 1e6, median / 1000, p99 / 1000)

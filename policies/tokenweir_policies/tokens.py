@@ -3,6 +3,7 @@
 import functools
 import gzip
 import hashlib
+import io
 from binascii import a2b_base64
 from importlib.resources import files
 
@@ -31,9 +32,13 @@ def encoding() -> tiktoken.Encoding:
     vocabulary = gzip.decompress(packed)
     if hashlib.sha256(vocabulary).hexdigest() != VOCABULARY_SHA256:
         raise RuntimeError("the bundled token vocabulary is damaged; reinstall tokenweir")
-    words = vocabulary.split()
-    ranks = dict(zip(map(a2b_base64, words[::2]), map(int, words[1::2]), strict=True))
-    return tiktoken.Encoding("o200k_base", pat_str=_WORDS, mergeable_ranks=ranks, special_tokens={})
+    ranks = {a2b_base64(word): int(rank) for word, rank in map(bytes.split, io.BytesIO(vocabulary))}
+    del packed, vocabulary
+    loaded = tiktoken.Encoding(
+        "o200k_base", pat_str=_WORDS, mergeable_ranks=ranks, special_tokens={}
+    )
+    ranks.clear()  # the tokenizer has its own copy, and keeps this one only to be pickled
+    return loaded
 
 
 def count_tokens(text: str) -> int:

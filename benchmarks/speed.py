@@ -9,7 +9,7 @@ import statistics
 from pathlib import Path
 
 from benchmarks import peers
-from benchmarks.rig import Rig, request_of, show, show_head
+from benchmarks.rig import CONNECTIONS, Rig, request_of, show, show_head
 from benchmarks.servers import CHUNKS
 from tests.support.redis import RedisServer
 
@@ -23,9 +23,15 @@ REQUESTS = {
 
 def requests_a_second(rig, servers, body, seconds, rounds):
     """The servers take turns, so that a change in the machine's mood meets them all."""
-    for server in servers:
-        rig.load(server, body, 1, connections=4)
-    rates = [[rig.load(each, body, seconds).per_second for each in servers] for _ in range(rounds)]
+    # What is in flight at the end does not count, so a slow server gets fewer connections.
+    widths = [CONNECTIONS if rig.load(each, body, 1, 4).per_second > 300 else 4 for each in servers]
+    rates = [
+        [
+            rig.load(each, body, seconds, n).per_second
+            for each, n in zip(servers, widths, strict=True)
+        ]
+        for _ in range(rounds)
+    ]
     return [round(statistics.median(each)) for each in zip(*rates, strict=True)]
 
 

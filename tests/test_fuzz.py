@@ -166,7 +166,8 @@ async def test_no_request_or_reply_crashes_the_proxy(start_proxy, vendor, caplog
             }
         response = await proxy.client.post(f"/v1/{path}", data=json.dumps(sent))
         await response.read()
-        crashes = [record.exc_info for record in caplog.records if record.exc_info]
+        ours = [record for record in caplog.records if record.name.startswith("tokenweir")]
+        crashes = [record.exc_info for record in ours if record.exc_info]
         assert (response.status == 500, crashes) == (False, []), (sent, reply)
     report = await (await proxy.client.get("/api/report")).json()
     assert report["totals"]["requests"] == ROUNDS

@@ -24,13 +24,16 @@ class ClientOutlet:
 
     response: web.StreamResponse
 
-    def __init__(self, request: web.BaseRequest, entry: Entry) -> None:
-        self._request, self._entry = request, entry
+    def __init__(self, request: web.BaseRequest, entry: Entry, *, is_last: bool) -> None:
+        """`is_last` tells the client not to use its connection again."""
+        self._request, self._entry, self._is_last = request, entry, is_last
         self.is_open = False
 
     def send(self, status: int, passed: CIMultiDict[str], body: bytes) -> None:
         entry = self._entry
         self.response = web.Response(status=status, headers=self._signed(passed), body=body)
+        if self._is_last:
+            self.response.force_close()
         if status == 200 and entry.cost is not None and entry.baseline is not None:
             self.response.headers[headers.COST] = usd(entry.cost)
             self.response.headers[headers.SAVED] = usd(entry.baseline - entry.cost)
@@ -39,6 +42,8 @@ class ClientOutlet:
         self.response = web.StreamResponse(status=status, headers=self._signed(passed))
         # Tells an nginx in front of us not to hold events back.
         self.response.headers.setdefault("X-Accel-Buffering", "no")
+        if self._is_last:
+            self.response.force_close()
         self.is_open = True
         await self.response.prepare(self._request)
 

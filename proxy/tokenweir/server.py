@@ -54,7 +54,7 @@ class Proxy:
     async def handle(self, request: web.Request) -> web.StreamResponse:
         now = self.services.clock()
         entry = Entry(time=now, request_id=new_request_id(now))
-        outlet = ClientOutlet(request, entry)
+        outlet = ClientOutlet(request, entry, is_last=self.is_draining)
         self.services.load.requests += 1
         try:
             await self._serve(request, entry, outlet)
@@ -66,8 +66,6 @@ class Proxy:
         finally:
             self.services.load.requests -= 1
             self.services.accountant.book(entry)
-        if self.is_draining:
-            outlet.response.force_close()
         return outlet.response
 
     async def _serve(self, request: web.Request, entry: Entry, outlet: ClientOutlet) -> None:

@@ -6,6 +6,7 @@ import pytest
 from yarl import URL
 
 from tests.support.messages import calling, orders, result, user
+from tokenweir.server import PROXY
 
 CHAT = "/v1/chat/completions"
 
@@ -86,3 +87,9 @@ async def test_a_million_values_are_refused_but_not_as_many_commas_in_a_text(pro
     body = f'{{"model": "m", "messages": [{{"role": "user", "content": "x"}}], "extra": {extra}}}'
     for path in ("/v1/chat/completions", "/v1/embeddings"):
         assert (await proxy.client.post(path, data=io.BytesIO(body.encode()))).status == status
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_a_draining_proxy_says_that_it_will_close_the_connection(proxy, stream):
+    proxy.client.app[PROXY].is_draining = True
+    assert (await proxy.chat(stream=stream)).headers["Connection"] == "close"

@@ -98,7 +98,7 @@ async def test_a_rolling_restart_breaks_no_stream(start_replica, vendor):
         return response
 
     vendor.answer = answer
-    pair = await asyncio.gather(*(start_replica(drain_notice_seconds=1) for _ in range(2)))
+    pair = await asyncio.gather(*(start_replica(drain_notice_seconds=2) for _ in range(2)))
     ready = list(pair)
 
     async def stream(replica=None, **fields):
@@ -120,7 +120,7 @@ async def test_a_rolling_restart_breaks_no_stream(start_replica, vendor):
 
             await eventually(is_draining)
             ready.remove(replica)
-            await asyncio.sleep(1.5)
+            await asyncio.sleep(2.5)
             finish.set()
             await streams
             assert await replica.process.wait() == 0

@@ -49,9 +49,11 @@ class Call:
         given, deployment = self.caller.headers, self.route.deployment
         if key := given.popall("api-key", None):
             given.setdefault("Authorization", f"Bearer {key[0]}")
+        if not deployment:
+            return
         with suppress(ApiError):  # an upload
             fields, has_stand_ins = split_body(self.body)
-            if deployment and read_field(fields, "model", str) != deployment:
+            if read_field(fields, "model", str) != deployment:
                 self.body = join_body({**fields, "model": deployment}, has_stand_ins)
 
     def default_upstream(self) -> Upstream:

@@ -38,7 +38,7 @@ ROLES: dict[str, Role] = {
     "function": "tool",
 }
 
-_MESSAGE_OVERHEAD_TOKENS = 4
+MESSAGE_OVERHEAD_TOKENS = 4
 _ATTACHMENT_TOKENS = 800
 _MARKER_FIELDS = ("cache_control", "prompt_cache_breakpoint")
 _MARKER = Raw(b'{"type":"ephemeral"}')
@@ -284,7 +284,7 @@ def build_message(
         raw,
         ROLES.get(spelled_role, "system"),  # an unknown role is kept verbatim, as instructions are
         text,
-        count_tokens(spoken) + _MESSAGE_OVERHEAD_TOKENS + _ATTACHMENT_TOKENS * len(attached),
+        count_tokens(spoken) + MESSAGE_OVERHEAD_TOKENS + _ATTACHMENT_TOKENS * len(attached),
         hashlib.sha256(identity).digest()[:16],
         calls,
         call_id,

@@ -13,12 +13,12 @@ from msgspec import Raw
 from tokenweir.dialects.apis import CHAT, RESPONSES, Api, open_apis
 from tokenweir.dialects.metering import read_metering, read_usage
 from tokenweir.dialects.replies import UNREADABLE
+from tokenweir.dialects.requests import MESSAGE_OVERHEAD_TOKENS
 from tokenweir.dialects.wire import encode, read_field, split_body
 from tokenweir.errors import ApiError, bad_request
 from tokenweir_policies.conversation import Choice, Conversation, starts_group, tokens_of
 
 MAX_LINE_BYTES = 64 * 2**20
-_MESSAGE_FRAME_TOKENS = 4
 _LATEST_SECONDS = 2**33
 Fields = Mapping[str, Raw]
 
@@ -100,7 +100,9 @@ def turns_of(whole: Conversation, *, or_itself: bool = True) -> Iterator[Recorde
     ]
     for at in starts:
         reply, asked = messages[at], whole.with_messages(messages[:at])
-        yield Recorded(asked, Choice(reply.text, reply.calls), reply.tokens - _MESSAGE_FRAME_TOKENS)
+        yield Recorded(
+            asked, Choice(reply.text, reply.calls), reply.tokens - MESSAGE_OVERHEAD_TOKENS
+        )
     if or_itself and not starts:
         yield Recorded(whole)
 

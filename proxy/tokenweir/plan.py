@@ -108,12 +108,13 @@ class Plan:
     async def _try_in_turn(self) -> Reply:
         call = self.call
         while True:
-            if call.allowance:
-                await self._afford(call.allowance)
-            sent, is_routed = self._written(), self.turn.diverted_by == Routing.name
+            is_routed = self.turn.diverted_by == Routing.name
             # A call that changes what the vendor holds may have done so before it failed.
             may_retry = not is_routed and not self.request.options.has_hidden_history
             try:
+                if call.allowance:
+                    await self._afford(call.allowance)
+                sent = self._written()
                 reply = await call.send(
                     self.upstream, self.turn.prompt.model, sent, may_retry=may_retry
                 )

@@ -120,3 +120,9 @@ async def test_summaries_count_against_a_budget(with_budget, vendor):
 async def test_the_larger_of_two_caps_is_reserved(with_budget):
     proxy = await with_budget(0.015)
     assert (await proxy.chat(max_tokens=10, max_completion_tokens=30_000)).status == 402
+
+
+async def test_an_unpriced_cheap_model_costs_the_saving_and_not_the_request(with_budget):
+    proxy = await with_budget(1, {"cheap_model": "unpriced"})
+    response = await proxy.chat([user("tell me a joke")], max_tokens=10)
+    assert (response.status, (await response.json()).get("model")) == (200, "strong")

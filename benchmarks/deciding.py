@@ -12,8 +12,8 @@ import time
 from pathlib import Path
 
 from benchmarks.samples import lines_of
-from tokenweir_policies.phrases.chit_chat import chit_chat
-from tokenweir_policies.phrases.matcher import Matcher
+from tokenweir_policies.text.phrases.chit_chat import chit_chat
+from tokenweir_policies.text.phrases.matcher import Matcher
 
 SMALL_TALK = (
     "greeting goodbye thank_you are_you_a_bot what_is_your_name who_made_you what_can_i_ask_you "

@@ -17,8 +17,8 @@ from pathlib import Path
 
 from tests.support.books import Books
 from tests.support.processes import free_port, running
-from tokenweir.accounting import Entry, new_request_id
-from tokenweir_policies.costs import Usage
+from tokenweir.telemetry.entry import Entry, new_request_id
+from tokenweir_policies.core.costs import Usage
 
 DAYS, APPS, SCENES, MODELS, BATCH = 30, 20, 5, 3, 5000
 PAGES = (

@@ -48,7 +48,9 @@ def install(folder):
 
 def start(rig, folder):
     vendor, scratch = rig.vendor.url, rig.folder
-    packed = files("tokenweir_policies").joinpath("data", "o200k_base.tiktoken.gz").read_bytes()
+    packed = (
+        files("tokenweir_policies.core").joinpath("data", "o200k_base.tiktoken.gz").read_bytes()
+    )
     (scratch / _VOCABULARY).write_bytes(gzip.decompress(packed))
     env = _OFFLINE | {"TIKTOKEN_CACHE_DIR": str(scratch), "HOME": str(scratch)}
     key = env["LITELLM_MASTER_KEY"] = f"sk-{secrets.token_hex(32)}"

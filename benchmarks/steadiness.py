@@ -20,7 +20,7 @@ from benchmarks.rig import show, show_head
 from tests.support.messages import calling, chat, orders, requests_of, result, user
 from tests.support.replicas import Replica
 from tests.support.vendor import DONE, USAGE, event, open_stream, respond
-from tokenweir.simulation.vendor import on_loopback
+from tokenweir.demo.vendor import on_loopback
 
 STREAMS, STREAM_BYTES, CALLERS = 2000, 600_000, 24
 FAULTS = {"none": 90, "500": 2, "429": 2, "garbage": 1, "reset": 2, "half": 2, "silence": 1}

@@ -17,10 +17,10 @@ import aiohttp
 from benchmarks.samples import lines_of
 from tokenweir.config.loader import load_config
 from tokenweir.config.model import Config
-from tokenweir.server import create_app
-from tokenweir.simulation.vendor import SimulatedVendor, filler, on_loopback
-from tokenweir_policies.costs import Price, PromptCache, Tariff
-from tokenweir_policies.tokens import count_tokens
+from tokenweir.demo.vendor import SimulatedVendor, filler, on_loopback
+from tokenweir.server.app import create_app
+from tokenweir_policies.core.costs import CacheRules, ModelInfo, Price
+from tokenweir_policies.core.tokens import count_tokens
 
 REQUESTS, HISTORY_TOKENS, QUERIES_PER_CUSTOMER = 1000, 4500, 3
 REPLY_TOKENS = {"canned": 25, "chit-chat": 40, "order": 90, "summary": 120}
@@ -123,7 +123,7 @@ async def bill(requests, cache, mode):
             prompts.append(prompt)
         return filler(REPLY_TOKENS["summary" if is_summary else kind])
 
-    vendor = SimulatedVendor(dict.fromkeys(PRICES, PromptCache(cache)), write)
+    vendor = SimulatedVendor(dict.fromkeys(PRICES, CacheRules(cache)), write)
     largest = lost = 0
     with tempfile.TemporaryDirectory() as folder:
         async with on_loopback(vendor.app()) as vendor_url:
@@ -152,7 +152,7 @@ async def bill(requests, cache, mode):
                         largest = max(largest, prompts[-1].tokens)
                         lost += sum(order not in text for order in orders)
                         await asyncio.sleep(0.01)
-    tariffs = {m: Tariff(Price.per_million(**p), PromptCache(cache)) for m, p in PRICES.items()}
+    tariffs = {m: ModelInfo(Price.per_million(**p), CacheRules(cache)) for m, p in PRICES.items()}
     cost = sum(tariffs[e.served_model].bill(e.usage) for e in entries if e.served_model)
     return cost, largest, lost
 

@@ -14,7 +14,7 @@ from tests.support.redis import RedisServer
 from tests.support.replicas import Replica
 from tests.support.vendor import Vendor
 from tokenweir.config.model import Config
-from tokenweir.server import PROXY, create_app
+from tokenweir.server.app import PROXY, create_app
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -28,7 +28,7 @@ PRICES = {
 class RunningProxy:
     def __init__(self, client, entries):
         self.client, self.entries = client, entries
-        self.services = client.app[PROXY].services
+        self.services, self.monitor = client.app[PROXY].services, client.app[PROXY].monitor
 
     async def chat(self, messages=None, *, path="/v1", headers=None, key="sk-caller", **fields):
         body = {"model": "strong", "messages": messages or [user("Why is the sky blue?")], **fields}
@@ -40,8 +40,8 @@ class RunningProxy:
 
     async def settle(self):
         """Waits for background work."""
-        while self.services.jobs:
-            await asyncio.wait(self.services.jobs)
+        while self.services.jobs.running:
+            await asyncio.wait(self.services.jobs.running)
 
     async def booked(self, count=1):
         await until(lambda: len(self.entries) >= count)

@@ -6,7 +6,7 @@ from ruamel.yaml import YAML
 
 from tokenweir.config.loader import load_config
 from tokenweir.config.reference import reference
-from tokenweir_policies import chain
+from tokenweir_policies.engine import chain
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])

@@ -13,12 +13,12 @@ from tests.support import model
 from tests.support.messages import calling, chat, orders, result, tool, user
 from tests.support.vendor import DONE, USAGE, completion, event
 from tokenweir.config.model import Config
-from tokenweir.errors import ApiError
+from tokenweir.http.errors import ApiError
 from tokenweir.replay.forecast import Forecast
 from tokenweir.replay.log import LogReader
 from tokenweir.replay.simulator import Simulator
-from tokenweir_policies.clean.tool_results import compact
-from tokenweir_policies.json_guard.extraction import extract, is_json
+from tokenweir_policies.builtin.clean.tool_results import compact
+from tokenweir_policies.builtin.json_guard.extraction import extract, is_json
 
 ROUNDS = int(os.environ.get("TOKENWEIR_FUZZ_ROUNDS", 300))
 ODD = [

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 from tests.support.messages import assistant, system, user
 from tests.support.processes import free_port, running
-from tokenweir.cli import app
+from tokenweir.cli.main import app
 
 MODEL = os.environ.get("TOKENWEIR_TEST_GGUF")
 pytestmark = pytest.mark.skipif(

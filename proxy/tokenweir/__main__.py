@@ -1,3 +1,3 @@
-from tokenweir.cli import app
+from tokenweir.cli.main import app
 
 app(prog_name="tokenweir")

@@ -4,14 +4,14 @@ from contextlib import contextmanager
 from datetime import date, datetime
 from zoneinfo import ZoneInfo
 
-from tokenweir.accounting import Entry, new_request_id
 from tokenweir.config.model import Config
-from tokenweir.ledger.batch import Batch, Bookkeeper
+from tokenweir.ledger.batch import Batch, BatchBuilder
 from tokenweir.ledger.database import Database
 from tokenweir.reports.queries import Queries
 from tokenweir.reports.report import build_report
 from tokenweir.reports.selection import Selection
-from tokenweir_policies.costs import NANOS_PER_USD, Usage
+from tokenweir.telemetry.entry import Entry, new_request_id
+from tokenweir_policies.core.costs import NANOS_PER_USD, Usage
 
 ALWAYS = Selection(date(2026, 1, 1), date(2030, 1, 1))
 
@@ -42,7 +42,7 @@ class Books:
 
     def batch(self, *entries):
         batch = Batch()
-        Bookkeeper(self.config).enter(batch, entries)
+        BatchBuilder(self.config).enter(batch, entries)
         return batch
 
     def add(self, *entries):

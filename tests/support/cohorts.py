@@ -3,8 +3,9 @@
 import random
 from collections import Counter, defaultdict
 
-from tokenweir.accounting import Entry
-from tokenweir.holdout import cohort_of, compare
+from tokenweir.pipeline.holdout import cohort_of
+from tokenweir.reports.holdout import compare
+from tokenweir.telemetry.entry import Entry
 
 
 def trial(seed, conversations, percent, saving, spread=1):

@@ -11,8 +11,8 @@ from collections.abc import Callable, Sequence
 import msgspec
 
 from tokenweir.alerts.model import SEVERITIES, Alert, Finding
-from tokenweir.alerts.sinks import NotDelivered, Sink
-from tokenweir_policies.contract import Store
+from tokenweir.alerts.sinks import AlertSink, NotDelivered
+from tokenweir_policies.core.policy import Store
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +20,7 @@ _STATE, _TURN = b"alerts", b"alerts turn"
 _TURN_SECONDS, _DELIVERY_SECONDS = 60, 15
 _TRIES_FOR_A_TURN = 10
 _RETRY_SECONDS = 86_400
-_MOST_ALERTS = 500
+_MAX_ALERTS = 500
 
 _decode = msgspec.msgpack.Decoder(list[Alert]).decode
 
@@ -28,7 +28,7 @@ _decode = msgspec.msgpack.Decoder(list[Alert]).decode
 async def update_alerts(
     store: Store,
     findings: Sequence[Finding],
-    sinks: Sequence[Sink],
+    sinks: Sequence[AlertSink],
     now: float,
     has_cleared: Callable[[Alert], bool],
 ) -> None:
@@ -45,7 +45,7 @@ async def update_alerts(
             await asyncio.gather(*(_tell(sink, alerts) for sink in sinks))
         finally:
             if kept := [alert for alert in alerts if not _is_finished(alert, sinks, now)]:
-                store.put(_STATE, msgspec.msgpack.encode(kept[-_MOST_ALERTS:]))
+                store.put(_STATE, msgspec.msgpack.encode(kept[-_MAX_ALERTS:]))
             elif stored:
                 store.delete(_STATE)
     finally:
@@ -72,7 +72,7 @@ def _merge(
     return alerts
 
 
-async def _tell(sink: Sink, alerts: list[Alert]) -> None:
+async def _tell(sink: AlertSink, alerts: list[Alert]) -> None:
     news = [
         a for a in alerts if a.is_news_to(sink.name) or (sink.wants_reminders and not a.resolved)
     ]
@@ -89,7 +89,7 @@ async def _tell(sink: Sink, alerts: list[Alert]) -> None:
         alert.told[sink.name] = alert.status
 
 
-def _is_finished(alert: Alert, sinks: Sequence[Sink], now: float) -> bool:
+def _is_finished(alert: Alert, sinks: Sequence[AlertSink], now: float) -> bool:
     if alert.resolved is None:
         return False
     return now - alert.resolved > _RETRY_SECONDS or not any(alert.is_news_to(s.name) for s in sinks)

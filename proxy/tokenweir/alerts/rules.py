@@ -9,10 +9,11 @@ from typing import Any
 from tokenweir.alerts.model import Finding, Severity
 from tokenweir.config.money import Budget
 from tokenweir.ledger.days import SLOT_SECONDS, day_of, start_of
-from tokenweir.reports.drivers import Measure, day_before, drivers, same_hours, source_name
-from tokenweir.reports.queries import Queries, Record
+from tokenweir.reports.cost_changes import Measure, day_before, drivers, same_hours, source_name
+from tokenweir.reports.queries import Queries, Row
 from tokenweir.reports.selection import Selection
-from tokenweir_policies.costs import NANOS_PER_USD
+from tokenweir_policies.core.costs import NANOS_PER_USD
+from tokenweir_policies.engine.registry import MAY_COST_MORE
 
 # With the slot that has just begun, the last 10 to 15 minutes.
 _WINDOW_SECONDS = 2 * SLOT_SECONDS
@@ -20,8 +21,6 @@ _WINDOWS_BEFORE = 4
 _MIN_FAILURES = 5
 # Last week was "as high" if today is no more than this above it.
 _AS_HIGH = 1.25
-# These add an instruction, and take no credit for the shorter or better answers that it brings.
-_PAY_FOR_QUALITY = ("output_cap", "grounding", "loop_guard")
 
 
 class Rules:
@@ -39,7 +38,7 @@ class Rules:
             *self._losing_policies(),
         ]
 
-    def _flagged_requests(self, lately: list[Record]) -> Iterator[Finding]:
+    def _flagged_requests(self, lately: list[Row]) -> Iterator[Finding]:
         for app, rows in _by(lately, "app").items():
             if count := _sum(rows, "oversized"):
                 top = max(rows, key=lambda row: row["max_tokens"])
@@ -78,7 +77,7 @@ class Rules:
             yield overall
 
     def _rise(
-        self, app: str | None, today: list[Record], yesterday: list[Record], last_week: list[Record]
+        self, app: str | None, today: list[Row], yesterday: list[Row], last_week: list[Row]
     ) -> Finding | None:
         settings = self._settings
         if _sum(yesterday, "requests") < settings.min_requests:
@@ -104,7 +103,7 @@ class Rules:
             found.append(Finding("daily_rise", subject, severity, summary, *top[:3], top.cause))
         return min(found, key=lambda finding: finding.severity == "notice", default=None)
 
-    def _spikes(self, lately: list[Record]) -> Iterator[Finding]:
+    def _spikes(self, lately: list[Row]) -> Iterator[Finding]:
         """Against the hour before, and against this time yesterday, whichever was busier."""
         queries, now, settings = self._queries, self._now, self._settings
         span = _WINDOW_SECONDS + SLOT_SECONDS
@@ -159,7 +158,7 @@ class Rules:
         for (app, policy), rows in _by(shares, "app", "policy").items():
             loss = -_sum(rows, "saved")
             floor = max(self._settings.min_usd * NANOS_PER_USD / 10, costs.get(app, 0) / 100)
-            if loss > floor and policy not in _PAY_FOR_QUALITY:
+            if loss > floor and policy not in MAY_COST_MORE:
                 amount = self._amount(loss, "cost")
                 summary = f'The policy "{policy}" has lost {amount} since yesterday began. Most was'
                 top = min(rows, key=lambda row: row["saved"])
@@ -174,7 +173,7 @@ class Rules:
 
 
 def _about(
-    row: Record, kind: str, subject: str, severity: Severity, summary: str, cause: str = ""
+    row: Row, kind: str, subject: str, severity: Severity, summary: str, cause: str = ""
 ) -> Finding:
     source = row["app"], row["scene"], row["model"]
     return Finding(
@@ -182,12 +181,12 @@ def _about(
     )
 
 
-def _sum(rows: Iterable[Record], name: str) -> float:
+def _sum(rows: Iterable[Row], name: str) -> float:
     total: float = sum(row[name] for row in rows)
     return total
 
 
-def _by(rows: Iterable[Record], *names: str) -> dict[Any, list[Record]]:
+def _by(rows: Iterable[Row], *names: str) -> dict[Any, list[Row]]:
     groups, key = defaultdict(list), itemgetter(*names)
     for row in rows:
         groups[key(row)].append(row)

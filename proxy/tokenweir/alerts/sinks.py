@@ -7,29 +7,26 @@ import hmac
 import logging
 from collections.abc import Awaitable, Callable, Sequence
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import aiohttp
 import msgspec
 from yarl import URL
 
 from tokenweir.alerts.model import SEVERITIES, Alert
-from tokenweir.outbound import proxy_for
-
-if TYPE_CHECKING:
-    from apprise import Apprise
-
-    from tokenweir.config.alerts import AlertSettings, WebhookSettings
+from tokenweir.config.alerts import AlertSettings, WebhookSettings, open_apprise
+from tokenweir.http.client import proxy_for
+from tokenweir.util.json_output import dump_json
 
 log = logging.getLogger("tokenweir.alerts")
 
 # Chat services read these as mentions, links and markup.
 _INERT = str.maketrans("<>@[]`*~&/", "‹›＠［］'＊～＆∕")
-_MOST_IN_A_MESSAGE = 10
+_MAX_IN_A_MESSAGE = 10
 _ALERTMANAGER_GRACE_SECONDS = 1200
 
 
-class Sink(NamedTuple):
+class AlertSink(NamedTuple):
     name: str
     """Stands for its URL, which is a secret."""
     deliver: Callable[[Sequence[Alert]], Awaitable[None]]
@@ -40,27 +37,20 @@ class NotDelivered(Exception):
     pass
 
 
-def sinks_of(settings: "AlertSettings", http: aiohttp.ClientSession, now: float) -> list[Sink]:
+def sinks_of(settings: AlertSettings, http: aiohttp.ClientSession, now: float) -> list[AlertSink]:
     def named(kind: str, url: str) -> str:
         return f"{kind} {hashlib.sha256(url.encode()).hexdigest()[:8]}"
 
-    sinks = [Sink("log", _log)]
+    sinks = [AlertSink("log", _log)]
     for hook in settings.webhooks:
         deliver = functools.partial(_call_webhook, http, hook, now)
-        sinks.append(Sink(named("webhook", hook.url.get_secret_value()), deliver))
+        sinks.append(AlertSink(named("webhook", hook.url.get_secret_value()), deliver))
     for url in (each.get_secret_value() for each in settings.alertmanagers):
         deliver = functools.partial(_tell_alertmanager, http, url, now)
-        sinks.append(Sink(named("alertmanager", url), deliver, wants_reminders=True))
+        sinks.append(AlertSink(named("alertmanager", url), deliver, wants_reminders=True))
     for url in (each.get_secret_value() for each in settings.notify):
-        sinks.append(Sink(named(url.partition(":")[0], url), functools.partial(_notify, url)))
+        sinks.append(AlertSink(named(url.partition(":")[0], url), functools.partial(_notify, url)))
     return sinks
-
-
-def open_apprise(url: str) -> "Apprise":
-    import apprise
-
-    logging.getLogger("apprise").setLevel(logging.CRITICAL)  # its warnings can quote the URL
-    return apprise.Apprise(url)
 
 
 async def _log(alerts: Sequence[Alert]) -> None:
@@ -72,7 +62,7 @@ async def _log(alerts: Sequence[Alert]) -> None:
 
 
 async def _call_webhook(
-    http: aiohttp.ClientSession, hook: "WebhookSettings", now: float, alerts: Sequence[Alert]
+    http: aiohttp.ClientSession, hook: WebhookSettings, now: float, alerts: Sequence[Alert]
 ) -> None:
     listed = [
         msgspec.structs.asdict(alert.finding)
@@ -84,7 +74,7 @@ async def _call_webhook(
         for alert in alerts
     ]
     body, headers = (
-        msgspec.json.encode({"alerts": listed}),
+        dump_json({"alerts": listed}),
         {"x-tokenweir-timestamp": str(int(now))},
     )
     if hook.secret:
@@ -113,7 +103,7 @@ async def _tell_alertmanager(
                 "endsAt": _moment(alert.resolved or now + _ALERTMANAGER_GRACE_SECONDS),
             }
         )
-    await _post(http, url.rstrip("/") + "/api/v2/alerts", msgspec.json.encode(listed), {})
+    await _post(http, url.rstrip("/") + "/api/v2/alerts", dump_json(listed), {})
 
 
 async def _notify(url: str, alerts: Sequence[Alert]) -> None:
@@ -121,8 +111,8 @@ async def _notify(url: str, alerts: Sequence[Alert]) -> None:
         alerts, key=lambda a: ("resolved", *SEVERITIES).index(a.status), reverse=True
     )
     lines = [f"{alert.status.upper()}: {alert.finding.summary}" for alert in worst_first]
-    if (more := len(lines) - _MOST_IN_A_MESSAGE) > 0:
-        lines[_MOST_IN_A_MESSAGE:] = [f"And {more} more, on the dashboard."]
+    if (more := len(lines) - _MAX_IN_A_MESSAGE) > 0:
+        lines[_MAX_IN_A_MESSAGE:] = [f"And {more} more, on the dashboard."]
     kind = {"critical": "failure", "warning": "warning", "resolved": "success"}
     message: dict[str, Any] = {
         "title": "tokenweir",

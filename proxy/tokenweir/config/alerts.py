@@ -1,16 +1,25 @@
 """Settings for alerts and where they go."""
 
-from typing import Annotated
+import logging
+from typing import TYPE_CHECKING, Annotated
 
 from pydantic import AfterValidator, Field, SecretStr
 
 from tokenweir.config.fields import Money, Secret, WebUrl
-from tokenweir_policies.contract import Settings
+from tokenweir_policies.core.policy import Settings
+
+if TYPE_CHECKING:
+    from apprise import Apprise
+
+
+def open_apprise(url: str) -> "Apprise":
+    import apprise
+
+    logging.getLogger("apprise").setLevel(logging.CRITICAL)  # its warnings can quote the URL
+    return apprise.Apprise(url)
 
 
 def _check_apprise(url: SecretStr) -> SecretStr:
-    from tokenweir.alerts.sinks import open_apprise
-
     if not open_apprise(url.get_secret_value()):
         raise ValueError("write a URL that Apprise knows, such as slack://… or dingtalk://…")
     return url

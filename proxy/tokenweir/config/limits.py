@@ -6,8 +6,8 @@ from typing import Annotated
 from pydantic import Field, PlainValidator
 
 from tokenweir.config.upstream import Seconds
-from tokenweir_policies.contract import Settings
-from tokenweir_policies.spoken import Wording
+from tokenweir_policies.core.policy import Settings
+from tokenweir_policies.text.user_message import LocalizedText
 
 
 def _read_network(given: object) -> IPv4Network | IPv6Network:
@@ -34,5 +34,5 @@ class LimitSettings(Settings):
 class Deadline(Settings):
     seconds: Seconds
     """For a whole reply, or for the start of a stream."""
-    fallback: Wording | None = None
+    fallback: LocalizedText | None = None
     """The reply to give then. Without one, 504."""

@@ -19,8 +19,9 @@ from tokenweir.config.limits import Deadline, LimitSettings, Network
 from tokenweir.config.money import USD, Budget, BudgetSettings, Currency, Period, PriceSettings
 from tokenweir.config.presets import PRESETS
 from tokenweir.config.upstream import UpstreamSettings
-from tokenweir_policies.chain import ORDER, Chain
-from tokenweir_policies.contract import Mode, PolicySettings, Settings, UserSpan
+from tokenweir_policies.core.policy import Mode, PolicySettings, Settings, UserSpan
+from tokenweir_policies.engine.chain import Chain
+from tokenweir_policies.engine.registry import ORDER
 
 DEFAULT_APP = "default"
 _REDIS_SCHEMES = "redis rediss valkey valkeys redis+cluster rediss+cluster unix".split()

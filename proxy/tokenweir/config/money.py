@@ -5,8 +5,8 @@ from typing import Literal, NamedTuple
 from pydantic import Field
 
 from tokenweir.config.fields import Money
-from tokenweir_policies.contract import Settings
-from tokenweir_policies.costs import NANOS_PER_USD, Price
+from tokenweir_policies.core.costs import NANOS_PER_USD, Price
+from tokenweir_policies.core.policy import Settings
 
 Period = Literal["daily", "monthly"]
 

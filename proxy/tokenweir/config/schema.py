@@ -3,7 +3,7 @@
 from typing import Any, get_args
 
 from tokenweir.config.model import Config
-from tokenweir_policies.contract import Mode
+from tokenweir_policies.core.policy import Mode
 
 
 def json_schema() -> dict[str, Any]:
@@ -13,6 +13,6 @@ def json_schema() -> dict[str, Any]:
     for name, kind in kinds.items():
         if "mode" in kind["properties"]:
             kinds[name] = {"anyOf": [kind, {"enum": get_args(Mode)}]}
-        elif name == "Wording":
+        elif name == "LocalizedText":
             kinds[name] = {"anyOf": [kind, {"type": "string"}]}
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}

@@ -6,9 +6,9 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field
 
 from tokenweir.config.fields import BaseUrl, Secret
-from tokenweir.vendors import VENDORS
-from tokenweir_policies.contract import Settings
-from tokenweir_policies.costs import CacheMode
+from tokenweir.vendors.profiles import VENDORS
+from tokenweir_policies.core.costs import CacheMode
+from tokenweir_policies.core.policy import Settings
 
 Seconds = Annotated[float, Field(gt=0, le=86_400)]
 

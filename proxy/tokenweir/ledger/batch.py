@@ -9,20 +9,20 @@ from typing import Any
 
 import msgspec
 
-from tokenweir.accounting import Entry
 from tokenweir.config.model import Config
-from tokenweir.labels import BoundedNames
+from tokenweir.ledger.columns import TOTALS
 from tokenweir.ledger.days import SLOT_SECONDS, day_of
-from tokenweir.ledger.layout import TOTALS
-from tokenweir_policies.json_guard.policy import PARSE_FAILURES
-from tokenweir_policies.sizes import bucket_of
+from tokenweir.telemetry.entry import Entry
+from tokenweir.util.json_output import dump_json
+from tokenweir.util.labels import BoundedNames
+from tokenweir_policies.core.histogram import bucket_of
+from tokenweir_policies.engine.registry import PARSE_FAILURES
 
 Key = tuple[str | int | float, ...]
 Row = tuple[Any, ...]
 
-_MOST_NAMES_A_DAY = 200
+_MAX_NAMES_A_DAY = 200
 _ANSWERED = frozenset(("ok", "local", "shared", "client_left"))
-_encode_json = msgspec.json.Encoder().encode
 
 
 class Batch(msgspec.Struct):
@@ -47,12 +47,12 @@ class Batch(msgspec.Struct):
                 self.add(table, key, values)
 
 
-class Bookkeeper:
+class BatchBuilder:
     """Turns entries into a batch. Totals keep a bounded number of each app's names a day."""
 
     def __init__(self, config: Config) -> None:
         self.config = config
-        self._names = functools.lru_cache(4096)(lambda *_: BoundedNames(_MOST_NAMES_A_DAY))
+        self._names = functools.lru_cache(4096)(lambda *_: BoundedNames(_MAX_NAMES_A_DAY))
 
     def enter(self, batch: Batch, entries: Iterable[Entry], *, with_rows: bool = True) -> None:
         groups = defaultdict[tuple[Any, ...], list[Entry]](list)
@@ -143,5 +143,5 @@ def _row(e: Entry, source: Key, money: Key) -> Row:
         *(e.trace_id, e.upstream, e.model, model, e.status, e.outcome, e.seconds, e.attempts),
         *e.usage,
         *(e.is_estimated, e.cost, e.baseline, *money, e.cohort),
-        _encode_json(details).decode() if details else None,
+        dump_json(details).decode() if details else None,
     )

@@ -10,14 +10,13 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from tokenweir.alerts.model import Alert
 from tokenweir.config.model import Config
 from tokenweir.ledger import LedgerError, tables
 from tokenweir.ledger.batch import Batch, Row
+from tokenweir.ledger.columns import REQUEST_COLUMNS, TOTALS
 from tokenweir.ledger.days import slot_of
-from tokenweir.ledger.layout import REQUEST_COLUMNS, TOTALS
 from tokenweir.ledger.spool import Spool
-from tokenweir.private_files import private_file, setting_up
+from tokenweir.util.private_files import private_file, setting_up
 
 _ROWS_PER_STATEMENT = 100
 _RECENT_SECONDS = 9 * 86_400
@@ -88,21 +87,6 @@ class Database:
             for name, totals in sorted(whole.totals.items()):
                 rows = [(*key, *values) for key, values in sorted(totals.items())]
                 _insert(connection, name, TOTALS[name].keys + TOTALS[name].measures, rows)
-
-    def record_alerts(self, alerts: Sequence[Alert]) -> None:
-        table = tables.alerts
-        with self.connect() as connection:
-            for alert in alerts:
-                finding = alert.finding
-                same = table.c.id == finding.id, table.c.started == alert.started
-                row = {
-                    name: getattr(finding, name)
-                    for name in ("id", "kind", "severity", "app", "summary")
-                }
-                connection.execute(sa.delete(table).where(*same))
-                connection.execute(
-                    table.insert().values(**row, started=alert.started, resolved=alert.resolved)
-                )
 
     def prune(self, now: float, detail_days: float) -> bool:
         """Deletes some of what has expired. True if there is more."""

@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from tokenweir.ledger.batch import Batch
-from tokenweir.private_files import open_sqlite, private_file
+from tokenweir.util.private_files import open_sqlite, private_file
 
 _MAX_SHIPMENT_BYTES = 2 * 2**20
 _MIN_BATCH_BYTES = 4096

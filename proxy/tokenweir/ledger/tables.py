@@ -4,7 +4,7 @@ from typing import Any
 
 from sqlalchemy import BigInteger, Boolean, Column, Double, Index, MetaData, Table, Text, text
 
-from tokenweir.ledger.layout import REQUEST_COLUMNS, TOKEN_COLUMNS, TOTALS
+from tokenweir.ledger.columns import REQUEST_COLUMNS, TOKEN_COLUMNS, TOTALS
 
 REVISION = "0001"
 

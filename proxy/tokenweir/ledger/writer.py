@@ -8,12 +8,12 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import TYPE_CHECKING
 
-from tokenweir.accounting import Entry
 from tokenweir.config.model import Config
-from tokenweir.health import Health
 from tokenweir.ledger import LedgerError
-from tokenweir.ledger.batch import Batch, Bookkeeper
+from tokenweir.ledger.batch import Batch, BatchBuilder
 from tokenweir.ledger.spool import SPOOL_ERRORS, Spool
+from tokenweir.telemetry.entry import Entry
+from tokenweir.telemetry.health import Health
 
 if TYPE_CHECKING:
     from tokenweir.ledger.database import Database
@@ -29,7 +29,7 @@ _CLOSING_SECONDS = 5
 
 class Ledger:
     def __init__(self, config: Config, health: Health, clock: Callable[[], float]) -> None:
-        self.bookkeeper = Bookkeeper(config)
+        self.batch_builder = BatchBuilder(config)
         self._health, self._clock = health, clock
         self._entries = deque[Entry](maxlen=_MAX_QUEUED_ENTRIES)
         self._pending, self._spool = Batch(), Spool(config.data_dir)
@@ -50,7 +50,7 @@ class Ledger:
             if self._database is None:
                 from tokenweir.ledger.database import Database
 
-                self._database = Database(self.bookkeeper.config)
+                self._database = Database(self.batch_builder.config)
             return self._database
 
     def sync(self) -> "Database":
@@ -79,7 +79,7 @@ class Ledger:
             entries = [self._entries.popleft() for _ in range(len(self._entries))]
             # While the disk is full, totals go on being kept after there is no room for rows.
             has_room = len(self._pending.rows) < MAX_ROWS_IN_MEMORY
-            self.bookkeeper.enter(self._pending, entries, with_rows=has_room)
+            self.batch_builder.enter(self._pending, entries, with_rows=has_room)
             if not self._pending.totals:
                 return
             try:
@@ -101,7 +101,7 @@ class Ledger:
 
     def _ship(self, wait_seconds: float) -> bool:
         try:
-            with closing(Spool(self.bookkeeper.config.data_dir)) as spool:
+            with closing(Spool(self.batch_builder.config.data_dir)) as spool:
                 self.database().drain(spool, wait_seconds)
         except (LedgerError, *SPOOL_ERRORS) as error:
             self._health.fail("ledger", f"Rows wait in data_dir, because {error}.")
@@ -111,7 +111,9 @@ class Ledger:
 
     def _prune(self) -> bool:
         try:
-            return self.database().prune(self._clock(), self.bookkeeper.config.ledger_detail_days)
+            return self.database().prune(
+                self._clock(), self.batch_builder.config.ledger_detail_days
+            )
         except LedgerError as error:
             log.warning("old rows were not deleted: %s", error)
             return False

@@ -8,8 +8,8 @@ from datetime import date
 from typing import NamedTuple
 
 from tokenweir.config.money import Budget
-from tokenweir.errors import ApiError
-from tokenweir_policies.contract import Count, Store
+from tokenweir.http.errors import ApiError
+from tokenweir_policies.core.policy import Count, Store
 
 WAIT_SECONDS = 10
 # Reservations are counted by the half hour, so that those of a dead replica lapse.

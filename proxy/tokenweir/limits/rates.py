@@ -2,8 +2,8 @@
 
 import math
 
-from tokenweir.errors import ApiError
-from tokenweir_policies.contract import Count, Store
+from tokenweir.http.errors import ApiError
+from tokenweir_policies.core.policy import Count, Store
 
 _LIFETIME_SECONDS = 180
 

@@ -3,14 +3,14 @@
 import difflib
 from collections.abc import Iterator
 
-from tokenweir.accounting import usd
-from tokenweir.dialects.wire import encode
-from tokenweir.labels import printable
+from tokenweir.apis.raw_json import encode
 from tokenweir.replay.log import Line, Recorded, turns_of
 from tokenweir.replay.simulator import Outcome, Simulator
-from tokenweir.vendors import Profile
-from tokenweir_policies import chain
-from tokenweir_policies.conversation import Conversation
+from tokenweir.telemetry.entry import usd
+from tokenweir.util.labels import printable
+from tokenweir.vendors.profiles import Profile
+from tokenweir_policies.core.conversation import Conversation
+from tokenweir_policies.engine import chain
 
 
 async def send_in_turn(simulator: Simulator, line: Line, output_tokens: int = 0) -> list[Outcome]:
@@ -20,32 +20,38 @@ async def send_in_turn(simulator: Simulator, line: Line, output_tokens: int = 0)
 
 
 async def explain(simulator: Simulator, line: Line) -> Iterator[str]:
-    *earlier, (turn, cost, baseline, _, is_priced) = await send_in_turn(simulator, line)
+    *earlier, (context, cost, baseline, _, is_priced) = await send_in_turn(simulator, line)
     policies = simulator.chain_of(line)
-    others = chain.other_decisions(turn, await policies.rehearse(turn))
+    others = chain.other_decisions(context, await policies.dry_run(context))
     lines = [f"Its {len(earlier)} earlier turns were replayed first, a second apart.\n"] * bool(
         earlier
     )
     for policy in policies.policies:
         name = policy.name
-        if name in turn.acted:
-            decision = f"acts     {turn.changes[name].reason}"
-        elif (needed := policy.needs()) or policies.modes[name] == "off":
+        if name in context.acted:
+            decision = f"acts     {context.decisions[name].reason}"
+        elif (needed := policy.missing_setting()) or policies.modes[name] == "off":
             decision = f"idle     it has no `{needed}`" if needed else "off"
         else:
-            usual = f"{turn.diverted_by} ended the request" if turn.ending else "nothing to do here"
+            usual = (
+                f"{context.diverted_by} ended the request"
+                if context.ending
+                else "nothing to do here"
+            )
             decision = f"passes   {others.get(name, usual)}"
         lines.append(f"{name:<14}{decision}")
-    if ending := turn.ending:
+    if ending := context.ending:
         lines.append(f"\nNo model is called. The reply: {ending.answer or ending.refusal}")
     else:
-        profile = simulator.upstreams.serving(line.last.model).profile(turn.prompt.model)
-        before, after = (list(_shown(line, each, profile)) for each in (turn.original, turn.prompt))
+        profile = simulator.upstreams.serving(line.last.model).profile(context.prompt.model)
+        before, after = (
+            list(_shown(line, each, profile)) for each in (context.original, context.prompt)
+        )
         names = "as the app sends it", "as the vendor gets it"
         diff = difflib.unified_diff(before, after, *names, n=1, lineterm="")
         lines += ["", *(list(diff) or ["The request goes on unchanged."])]
-    sent = 0 if ending else turn.prompt.tokens
-    lines.append(f"\nInput tokens: {turn.original.tokens:,} before, {sent:,} after")
+    sent = 0 if ending else context.prompt.tokens
+    lines.append(f"\nInput tokens: {context.original.tokens:,} before, {sent:,} after")
     price = (
         f"${usd(baseline)} before, ${usd(cost)} after"
         if is_priced

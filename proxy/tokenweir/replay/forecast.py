@@ -9,15 +9,15 @@ from typing import Any
 from tokenweir.replay.log import Line, Recorded
 from tokenweir.replay.simulator import Simulator
 from tokenweir.reports.report import percent
-from tokenweir_policies.contract import Turn
-from tokenweir_policies.conversation import Choice, Message
-from tokenweir_policies.costs import NANOS_PER_USD
-from tokenweir_policies.spoken import opening_words
-from tokenweir_policies.text import identifiers
+from tokenweir_policies.core.conversation import Choice, Message
+from tokenweir_policies.core.costs import NANOS_PER_USD
+from tokenweir_policies.core.policy import PolicyContext
+from tokenweir_policies.text.identifiers import identifiers
+from tokenweir_policies.text.user_message import standalone_question
 
 _ARGUMENT = re.compile(r':\s*"([^"\\]{4,80})"')
-_MOST_VALUES, _MOST_UNPRICED = 200, 50
-_QUESTION_CHARS, _REPLY_CHARS, _MOST_QUESTIONS = 80, 600, 20_000
+_MAX_VALUES, _MAX_UNPRICED = 200, 50
+_QUESTION_CHARS, _REPLY_CHARS, _MAX_QUESTIONS = 80, 600, 20_000
 _MIN_REPEATS, _CANDIDATES = 3, 10
 _NOT_A_WORD = re.compile(r"[\W_]+")
 
@@ -31,14 +31,14 @@ class Forecast:
         self._wordings: dict[str, tuple[str, str]] = {}
 
     async def add(self, line: Line, recorded: Recorded) -> None:
-        turn, cost, baseline, saved, is_priced = await self._simulator.send(line, recorded)
-        sums, cap = self._sums, turn.prompt.options.max_tokens
+        context, cost, baseline, saved, is_priced = await self._simulator.send(line, recorded)
+        sums, cap = self._sums, context.prompt.options.max_tokens
         sums["requests"] += 1
         sums["without_reply"] += recorded.reply is None
-        sums["cut_off"] += cap != turn.original.options.max_tokens and recorded.output_tokens > (
+        sums["cut_off"] += cap != context.original.options.max_tokens and recorded.output_tokens > (
             cap or 0
         )
-        for name in turn.acted.keys() | saved.keys():
+        for name in context.acted.keys() | saved.keys():
             self._acted[name] += 1
         if is_priced:
             sums["cost"] += cost
@@ -46,33 +46,33 @@ class Forecast:
             self._saved.update(saved)
         else:
             sums["unpriced"] += 1
-            if len(self._unpriced) < _MOST_UNPRICED:
+            if len(self._unpriced) < _MAX_UNPRICED:
                 self._unpriced.add(
-                    turn.prompt.model if turn.tariff.is_known else turn.original.model
+                    context.prompt.model if context.model_info.is_known else context.original.model
                 )
-        if recorded.reply and not turn.ending:
-            self._check_values(turn, recorded.reply)
-            self._note_question(turn, recorded.reply)
+        if recorded.reply and not context.ending:
+            self._check_values(context, recorded.reply)
+            self._note_question(context, recorded.reply)
 
-    def _check_values(self, turn: Turn, reply: Choice) -> None:
+    def _check_values(self, context: PolicyContext, reply: Choice) -> None:
         """Whatever the reply copied from its prompt, the model would still have to be shown."""
         values = identifiers(reply.text)
         for call in reply.calls:
             values += _ARGUMENT.findall(call.arguments)
-        for value in set(values[:_MOST_VALUES]):
-            if _holds(turn.original.messages, value):
+        for value in set(values[:_MAX_VALUES]):
+            if _holds(context.original.messages, value):
                 self._sums["values"] += 1
-                self._sums["values_kept"] += _holds(turn.prompt.messages, value)
+                self._sums["values_kept"] += _holds(context.prompt.messages, value)
 
-    def _note_question(self, turn: Turn, reply: Choice) -> None:
-        words = None if reply.calls else opening_words(turn, _QUESTION_CHARS)
+    def _note_question(self, context: PolicyContext, reply: Choice) -> None:
+        words = None if reply.calls else standalone_question(context, _QUESTION_CHARS)
         if not words or any(map(str.isdigit, words)):
             return
         if key := _NOT_A_WORD.sub("", words.lower()):
             self._asked[key] += 1
             self._wordings.setdefault(key, (words.strip(), reply.text[:_REPLY_CHARS]))
-        if len(self._asked) > _MOST_QUESTIONS:
-            self._asked = Counter(dict(self._asked.most_common(_MOST_QUESTIONS // 2)))
+        if len(self._asked) > _MAX_QUESTIONS:
+            self._asked = Counter(dict(self._asked.most_common(_MAX_QUESTIONS // 2)))
             self._wordings = {key: self._wordings[key] for key in self._asked}
 
     def result(self) -> dict[str, Any]:

@@ -8,10 +8,10 @@ from rich import box
 from rich.table import Column, Table
 from rich.text import Text
 
-from tokenweir.labels import label
-from tokenweir.prices import lines_to_paste
 from tokenweir.replay.forecast import intents_to_paste
 from tokenweir.reports.formats import lines_of
+from tokenweir.upstreams.prices import lines_to_paste
+from tokenweir.util.labels import label
 
 Results = Sequence[dict[str, Any]]
 

@@ -9,22 +9,22 @@ import aiohttp
 from multidict import CIMultiDict
 from pydantic import Field, ValidationError, model_validator
 
+from tokenweir.apis.raw_json import join_body
+from tokenweir.apis.registry import CHAT, Dialect, open_dialects
+from tokenweir.apis.replies import UNREADABLE
+from tokenweir.apis.requests import parse
 from tokenweir.config.model import Config
-from tokenweir.dialects.apis import CHAT, Api, open_apis
-from tokenweir.dialects.replies import UNREADABLE
-from tokenweir.dialects.requests import parse
-from tokenweir.dialects.wire import join_body
-from tokenweir.errors import ApiError, bad_request
-from tokenweir.helper import Models
-from tokenweir.outbound import open_session
+from tokenweir.http.client import open_session
+from tokenweir.http.errors import ApiError, bad_request
+from tokenweir.http.route import read_route
 from tokenweir.replay.explain import send_in_turn
 from tokenweir.replay.log import Line
 from tokenweir.replay.simulator import Simulator
-from tokenweir.route import read_route
-from tokenweir.upstreams import Upstream
-from tokenweir_policies import chain
-from tokenweir_policies.contract import Settings
-from tokenweir_policies.conversation import Choice, Conversation
+from tokenweir.upstreams.model_client import PriceOnlyClient
+from tokenweir.upstreams.upstream import Upstream
+from tokenweir_policies.core.conversation import Choice, Conversation
+from tokenweir_policies.core.policy import Settings
+from tokenweir_policies.engine import chain
 
 _USUAL_OUTPUT_TOKENS = 500
 _MAX_REPLY_BYTES = 2**26
@@ -83,27 +83,29 @@ async def estimate(config: Config, app: str | None, cases: Sequence[Line]) -> in
         outcomes = await send_in_turn(simulator, case)
         if not (last := outcomes[-1]).is_priced:
             return None
-        request, price = case.last, last.turn.tariff.price
+        request, price = case.last, last.context.model_info.price
         output = request.options.max_tokens or _USUAL_OUTPUT_TOKENS
-        total += (request.tokens + last.turn.prompt.tokens) * max(price.input, price.cache_write)
+        total += (request.tokens + last.context.prompt.tokens) * max(price.input, price.cache_write)
         total += 2 * output * price.output
-        total += sum(change.spends for each in outcomes for change in each.turn.changes.values())
+        total += sum(
+            decision.job_cost for each in outcomes for decision in each.context.decisions.values()
+        )
     return round(total)
 
 
 class Vendor:
     def __init__(self, http: aiohttp.ClientSession, key: str | None) -> None:
-        self._http, self.apis = http, open_apis()
+        self._http, self.apis = http, open_dialects()
         self._headers = CIMultiDict({"Content-Type": "application/json"})
         if key:
             self._headers["Authorization"] = f"Bearer {key}"
 
     async def call(
-        self, upstream: Upstream, api: Api, model: str, fields: Mapping[str, Any]
+        self, upstream: Upstream, api: Dialect, model: str, fields: Mapping[str, Any]
     ) -> list[Choice]:
-        route = read_route("/v1/" + ("responses" if api.local_ids else CHAT))
+        route = read_route(f"/v1/{api.endpoint}")
         body = join_body({n: v for n, v in fields.items() if n not in _NOT_SENT}, True)
-        outgoing = await upstream.transport.prepare(route, model, self._headers, body)
+        outgoing = await upstream.prepare(route, model, self._headers, body)
         reply = await upstream.send(self._http, "POST", outgoing)
         answer = await reply.whole(_MAX_REPLY_BYTES)
         with suppress(*UNREADABLE):
@@ -112,13 +114,13 @@ class Vendor:
         said = answer[:200].decode(errors="replace")
         raise ApiError(502, "upstream_error", f"The upstream answered {reply.status}: {said}")
 
-    async def answer(self, upstream: Upstream, api: Api, prompt: Conversation) -> list[Choice]:
+    async def answer(self, upstream: Upstream, api: Dialect, prompt: Conversation) -> list[Choice]:
         fields = api.requests.write(prompt, upstream.profile(prompt.model))
         return await self.call(upstream, api, prompt.model, fields)
 
 
-class LiveModels(Models):
-    calls = True
+class LiveModelClient(PriceOnlyClient):
+    makes_calls = True
 
     def __init__(self, vendor: Vendor, upstream: Upstream, model: str, now: float) -> None:
         super().__init__(upstream, model, now)
@@ -146,23 +148,23 @@ async def check(
     """A failure of the direct call raises, since nothing can be judged without it."""
     async with open_session() as http:
         vendor, results = Vendor(http, key), []
-        simulator = Simulator(config, app, functools.partial(LiveModels, vendor))
+        simulator = Simulator(config, app, functools.partial(LiveModelClient, vendor))
         upstreams = [simulator.upstreams.serving(case.last.model) for case in cases]
         if key and len({each.name for each in upstreams if not each.settings.api_key}) > 1:
             raise bad_request("The cases go to several upstreams, and one key is not for all.")
         for case, upstream in zip(cases, upstreams, strict=True):
             direct = await vendor.answer(upstream, case.api, case.last)
-            turn = (await send_in_turn(simulator, case))[-1].turn
+            context = (await send_in_turn(simulator, case))[-1].context
             try:
-                if turn.ending:
-                    ours: Sequence[Choice] = [Choice(turn.ending.answer or "")]
+                if context.ending:
+                    ours: Sequence[Choice] = [Choice(context.ending.answer or "")]
                 else:
-                    given = await vendor.answer(upstream, case.api, turn.prompt)
-                    ours, _ = await chain.review(turn, given, can_edit=True)
+                    given = await vendor.answer(upstream, case.api, context.prompt)
+                    ours, _ = await chain.review(context, given, can_edit=True)
             except ApiError as error:
                 warn(case.number, str(error))
                 ours = []
             is_met = expected_of(case).is_met_by
             passes = {"direct": is_met(direct[0]), "with_policies": any(map(is_met, ours[:1]))}
-            results.append({"line": case.number, **passes, "policies": list(turn.acted)})
+            results.append({"line": case.number, **passes, "policies": list(context.acted)})
         return results

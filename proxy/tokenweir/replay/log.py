@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 from msgspec import Raw
 
-from tokenweir.dialects.apis import CHAT, RESPONSES, Api, open_apis
-from tokenweir.dialects.metering import read_metering, read_usage
-from tokenweir.dialects.replies import UNREADABLE
-from tokenweir.dialects.requests import MESSAGE_OVERHEAD_TOKENS
-from tokenweir.dialects.wire import encode, read_field, split_body
-from tokenweir.errors import ApiError, bad_request
-from tokenweir_policies.conversation import Choice, Conversation, starts_group, tokens_of
+from tokenweir.apis.raw_json import encode, read_field, split_body
+from tokenweir.apis.registry import CHAT, RESPONSES, Dialect, open_dialects
+from tokenweir.apis.replies import UNREADABLE
+from tokenweir.apis.requests import MESSAGE_OVERHEAD_TOKENS
+from tokenweir.apis.usage import read_usage, read_usage_report
+from tokenweir.http.errors import ApiError, bad_request
+from tokenweir_policies.core.conversation import Choice, Conversation, starts_group, tokens_of
 
 MAX_LINE_BYTES = 64 * 2**20
 _LATEST_SECONDS = 2**33
@@ -34,7 +34,7 @@ class Recorded(NamedTuple):
 
 class Line(NamedTuple):
     number: int
-    api: Api
+    api: Dialect
     turns: Iterator[Recorded]
     last: Conversation
     """All that the line asks."""
@@ -47,7 +47,7 @@ class Line(NamedTuple):
 class LogReader:
     def __init__(self, model: str | None, skip: Callable[[int, str], None]) -> None:
         """`model` is for lines that name none, and `skip` hears of each bad line."""
-        self._apis, self._model, self._skip = open_apis(), model, skip
+        self._apis, self._model, self._skip = open_dialects(), model, skip
 
     async def lines(self, file: BufferedReader) -> AsyncIterator[Line]:
         source = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
@@ -107,13 +107,13 @@ def turns_of(whole: Conversation, *, or_itself: bool = True) -> Iterator[Recorde
         yield Recorded(whole)
 
 
-def _paired(api: Api, request: Conversation, row: Fields) -> Recorded:
+def _paired(api: Dialect, request: Conversation, row: Fields) -> Recorded:
     response = _inner(row, "response")
     response = _inner(response, "body") or response
     answer, reply = encode(response), None
     with suppress(*UNREADABLE):
         reply = api.replies.choices(answer)[0]
-    usage = read_usage(read_metering(answer).reported)
+    usage = read_usage(read_usage_report(answer).reported)
     tokens = usage.output if usage else tokens_of(reply) if reply else 0
     time = _time(row, "time", "timestamp") or _time(response, "created", "created_at")
     return Recorded(request, reply, tokens, time)

@@ -4,25 +4,24 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tokenweir.access import Access
+from tokenweir.access.callers import Access
 from tokenweir.config.model import Config
-from tokenweir.errors import bad_request
-from tokenweir.helper import Models
+from tokenweir.http.errors import bad_request
 from tokenweir.replay.log import Line, Recorded
-from tokenweir.simulation.billing import SimulatedCache
 from tokenweir.stores.embedded import EmbeddedStore
-from tokenweir.upstreams import Upstream, Upstreams
-from tokenweir_policies import accounts, chain
-from tokenweir_policies.contract import Envelope, Turn
-from tokenweir_policies.costs import Usage
-from tokenweir_policies.dedupe import Dedupe
-from tokenweir_policies.records import prefix_digests
+from tokenweir.upstreams.model_client import PriceOnlyClient
+from tokenweir.upstreams.upstream import Upstream, Upstreams
+from tokenweir_policies.core.costs import Usage
+from tokenweir_policies.core.policy import PolicyContext, RequestInfo
+from tokenweir_policies.core.records import prefix_digests
+from tokenweir_policies.engine import chain, savings
+from tokenweir_policies.engine.cache_model import SimulatedCache
 
 _SECONDS_PER_REQUEST = 1
 
 
 class Outcome(NamedTuple):
-    turn: Turn
+    context: PolicyContext
     cost: int
     """With the calls that policies would make."""
     baseline: int
@@ -35,7 +34,7 @@ class Simulator:
         self,
         config: Config,
         app: str | None,
-        models: Callable[[Upstream, str, float], Models] = Models,
+        models: Callable[[Upstream, str, float], PriceOnlyClient] = PriceOnlyClient,
     ) -> None:
         # A config that is still in shadow is asked what it would do.
         if config.mode == "shadow":
@@ -65,45 +64,46 @@ class Simulator:
         whole = prefix_digests(request, len(request.messages)) + request.preamble.digest
         shown = line.api.requests.messages_field, *line.api.requests.preamble_fields
         rest = b"".join([raw for name, raw in request.fields.items() if name not in shown])
-        turn = Turn(
+        context = PolicyContext(
             f"{self._app or line.app} {line.caller}".encode(),
             request,
-            models.tariff_of(request.model),
+            models.model_info_of(request.model),
             now,
             self._store,
             models,
             self,
-            Envelope(whole + rest, str(line.scene).encode()),
-            is_rehearsal=not models.calls,
+            RequestInfo(whole + rest, str(line.scene).encode()),
+            is_dry_run=not models.makes_calls,
         )
-        await self.chain_of(line).run(turn)
-        outcome = await self._bill(turn, recorded.output_tokens)
-        for job in chain.commit(turn):
+        await self.chain_of(line).run(context)
+        outcome = await self._bill(context, recorded.output_tokens)
+        for job in chain.commit(context):
             await job()
         return outcome
 
-    async def _bill(self, turn: Turn, output: int) -> Outcome:
-        tariff = turn.helper.tariff_of(turn.prompt.model)
-        is_priced = turn.tariff.is_known and tariff.is_known
-        if await self._is_shared(turn):
-            worth = accounts.repeat_cost(turn, Usage(turn.prompt.tokens, output=output))
-            return Outcome(turn, 0, worth, {Dedupe.name: worth}, is_priced)
-        if turn.ending:
+    async def _bill(self, context: PolicyContext, output: int) -> Outcome:
+        model_info = context.models.model_info_of(context.prompt.model)
+        is_priced = context.model_info.is_known and model_info.is_known
+        if policy := await self._sharing_policy(context):
+            direct_cost = savings.repeat_cost(context, Usage(context.prompt.tokens, output=output))
+            return Outcome(context, 0, direct_cost, {policy: direct_cost}, is_priced)
+        if context.ending:
             usage, cost = Usage(output=output), 0
         else:
-            usage = self._cache.usage(turn.prompt, tariff.cache, turn.now, output)
-            cost = tariff.bill(usage)
-        baseline, saved = accounts.saving(turn, usage, cost)
-        for name, change in turn.changes.items():
-            if change.spends:
-                cost, saved[name] = cost + change.spends, saved.get(name, 0) - change.spends
-        return Outcome(turn, cost, baseline, saved, is_priced)
+            usage = self._cache.usage(context.prompt, model_info.cache, context.now, output)
+            cost = model_info.bill(usage)
+        baseline, saved = savings.saving(context, usage, cost)
+        for name, decision in context.decisions.items():
+            if decision.job_cost:
+                cost, saved[name] = cost + decision.job_cost, saved.get(name, 0) - decision.job_cost
+        return Outcome(context, cost, baseline, saved, is_priced)
 
-    async def _is_shared(self, turn: Turn) -> bool:
-        change = turn.changes.get(Dedupe.name)
-        if turn.ending or not change or not change.share:
-            return False
-        return not await self._store.claim(turn.request_key, change.share.seconds)
+    async def _sharing_policy(self, context: PolicyContext) -> str | None:
+        """The policy that would serve this request from an earlier one's call."""
+        if context.ending or not context.shared_by:
+            return None
+        policy, rule = context.shared_by
+        return None if await self._store.claim(context.request_key, rule.seconds) else policy
 
     def event(self, policy: str, name: str) -> None:
         pass

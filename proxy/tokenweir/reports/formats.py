@@ -2,7 +2,6 @@
 
 import csv
 import io
-import json
 import unicodedata
 from typing import Any
 
@@ -11,17 +10,19 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-Record = dict[str, Any]
+from tokenweir.util.json_output import dump_json
+
+Row = dict[str, Any]
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 _NOT_IN_TABLES = ("cached_tokens", "unpriced", "estimated", "lost_rows")
 
 
-def as_json(report: Record) -> bytes:
-    return json.dumps(report, ensure_ascii=False, indent=2).encode() + b"\n"
+def as_json(report: Row) -> bytes:
+    return dump_json(report, indent=True) + b"\n"
 
 
-def as_csv(report: Record) -> bytes:
+def as_csv(report: Row) -> bytes:
     """With the byte order mark by which Excel knows UTF-8."""
     text, columns = io.StringIO(), _columns(report)
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
@@ -30,7 +31,7 @@ def as_csv(report: Record) -> bytes:
     return text.getvalue().encode("utf-8-sig")
 
 
-def as_table(report: Record, title: str) -> bytes:
+def as_table(report: Row, title: str) -> bytes:
     rows, totals, by = report["rows"], report["totals"], report["by"]
     columns = [name for name in _columns(report) if name not in _NOT_IN_TABLES]
     if not any(totals.get(name) for name in columns if name.startswith("shadow_")):
@@ -56,7 +57,7 @@ def lines_of(table: Table) -> list[str]:
     return list(map(str.rstrip, text.getvalue().splitlines()))
 
 
-def _holdout_line(row: Record) -> str:
+def _holdout_line(row: Row) -> str:
     measured = "too few conversations yet to measure the saving"
     if row["measured_percent"] is not None:
         measured = "{measured_percent}% saved (95% interval {low_percent} to {high_percent})"
@@ -73,7 +74,7 @@ def _holdout_line(row: Record) -> str:
     return "\n".join(lines)
 
 
-def _columns(report: Record) -> list[str]:
+def _columns(report: Row) -> list[str]:
     return list(report["rows"][0]) if report["rows"] else [*report["by"], *report["totals"]]
 
 

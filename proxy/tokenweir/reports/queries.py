@@ -8,18 +8,18 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from tokenweir.accounting import time_of
 from tokenweir.config.model import Config
 from tokenweir.config.money import Budget
 from tokenweir.ledger import tables
+from tokenweir.ledger.columns import TOTALS
 from tokenweir.ledger.days import SLOT_SECONDS, slot_of
-from tokenweir.ledger.layout import TOTALS
 from tokenweir.reports.selection import Selection
+from tokenweir.telemetry.entry import time_of
 
-Record = dict[str, Any]
+Row = dict[str, Any]
 
 MONEY = ("cost", "baseline", "saved", "shadow_saved")
-MOST_SESSIONS = 1000
+MAX_SESSIONS = 1000
 # A summary can be written some minutes after its request.
 _REQUEST_SPAN_SECONDS = 3600
 
@@ -28,13 +28,13 @@ class Queries:
     def __init__(self, connection: sa.Connection, config: Config) -> None:
         self._connection, self.config = connection, config
 
-    def totals(self, selection: Selection, by: Sequence[str] = ()) -> list[Record]:
+    def totals(self, selection: Selection, by: Sequence[str] = ()) -> list[Row]:
         """Each amount comes in billionths of a dollar, and again as `…_local` in the currency."""
         table = tables.daily_policies if "policy" in by else tables.daily
         sums = self._sums(table, TOTALS[table.name].measures)
         return self._grouped(table, by, sums, *_within(table, selection))
 
-    def sessions(self, selection: Selection, by: Sequence[str]) -> list[Record]:
+    def sessions(self, selection: Selection, by: Sequence[str]) -> list[Row]:
         """The costliest, from the rows that are still kept."""
         table = tables.requests
         names = ("input_tokens", "cached_tokens", "output_tokens", "cost", "baseline")
@@ -47,7 +47,7 @@ class Queries:
         keys = [_key(table, name) for name in by]
         statement = sa.select(*keys, *sums).where(*_within(table, selection))
         statement = statement.where(table.c.session.is_not(None)).group_by(*keys)
-        return self._all(statement.order_by(sa.desc("cost")).limit(MOST_SESSIONS))
+        return self._all(statement.order_by(sa.desc("cost")).limit(MAX_SESSIONS))
 
     def sizes(self, selection: Selection) -> dict[str, tuple[Counter[int], Counter[int]]]:
         """By app, the buckets of requests' and of replies' tokens."""
@@ -59,16 +59,16 @@ class Queries:
             requests[row["bucket"]], replies[row["bucket"]] = row["requests"], row["replies"]
         return found
 
-    def cohorts(self, selection: Selection) -> list[Record]:
+    def cohorts(self, selection: Selection) -> list[Row]:
         table = tables.daily_cohorts
         if not selection.filters.keys() <= {"app", "team"}:
             return []
         sums = self._sums(table, TOTALS[table.name].measures)
         return self._grouped(table, ("app", "cohort"), sums, *_within(table, selection))
 
-    def costliest(self, selection: Selection, count: int) -> list[Record]:
+    def costliest(self, selection: Selection, count: int) -> list[Row]:
         """They can only be among the days and sources with the highest single costs."""
-        daily, rows, found = tables.daily, tables.requests, list[Record]()
+        daily, rows, found = tables.daily, tables.requests, list[Row]()
         source = [daily.c[name] for name in ("day", "app", "team", "scene", "model")]
         top = sa.func.max(daily.c.max_cost).label("top")
         statement = sa.select(*source, top).where(*_within(daily, selection)).group_by(*source)
@@ -82,7 +82,7 @@ class Queries:
             found += self._all(dearest.limit(count))
         return sorted(found, key=lambda row: -row["cost"])[:count]
 
-    def request(self, request_id: str) -> list[Record]:
+    def request(self, request_id: str) -> list[Row]:
         """Its row, and those of the calls that the proxy made for it."""
         rows = tables.requests
         if (start := time_of(request_id)) is None:
@@ -91,7 +91,7 @@ class Queries:
         statement = sa.select(rows).where(is_near, rows.c.request_id == request_id)
         return self._all(statement.order_by(rows.c.time))
 
-    def recent(self, start: float, end: float, app: str | None = None) -> list[Record]:
+    def recent(self, start: float, end: float, app: str | None = None) -> list[Row]:
         """By source and tool, over the whole slots that the two moments fall in."""
         table = tables.recent
         where: list[Any] = [table.c.slot.between(slot_of(start), slot_of(end))]
@@ -111,7 +111,7 @@ class Queries:
             for each in budgets
         ]
 
-    def alerts(self, start: float, end: float, app: str | None) -> list[Record]:
+    def alerts(self, start: float, end: float, app: str | None) -> list[Row]:
         table = tables.alerts
         where = [table.c.started < end, sa.func.coalesce(table.c.resolved, end) >= start]
         where += [table.c.app.in_([app, ""])] if app is not None else []
@@ -132,11 +132,11 @@ class Queries:
 
     def _grouped(
         self, table: sa.Table, by: Sequence[str], sums: list[sa.Label[Any]], *where: Any
-    ) -> list[Record]:
+    ) -> list[Row]:
         keys = [_key(table, name) for name in by]
         return self._all(sa.select(*keys, *sums).where(*where).group_by(*keys))
 
-    def _all(self, statement: sa.Select[Any]) -> list[Record]:
+    def _all(self, statement: sa.Select[Any]) -> list[Row]:
         return [
             {
                 name: int(value) if isinstance(value, Decimal) else value

@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 
 from tokenweir.config.money import USD, Currency
-from tokenweir.holdout import compare
-from tokenweir.reports.queries import MONEY, MOST_SESSIONS, Queries, Record
+from tokenweir.reports.holdout import compare
+from tokenweir.reports.queries import MAX_SESSIONS, MONEY, Queries, Row
 from tokenweir.reports.selection import Selection
-from tokenweir_policies.costs import NANOS_PER_USD
+from tokenweir_policies.core.costs import NANOS_PER_USD
 
 _COUNTS = ("requests", "input_tokens", "cached_tokens", "output_tokens")
 _DOUBTS = ("unpriced", "estimated", "lost_rows")
 REST = "(all others, and no session)"
 
 
-def build_report(queries: Queries, selection: Selection, by: Sequence[str]) -> Record:
+def build_report(queries: Queries, selection: Selection, by: Sequence[str]) -> Row:
     currency = queries.config.currency
     [totals] = queries.totals(selection)
     if "session" in by:
@@ -39,13 +39,13 @@ def build_report(queries: Queries, selection: Selection, by: Sequence[str]) -> R
     }
 
 
-def holdouts(queries: Queries, selection: Selection) -> list[Record]:
+def holdouts(queries: Queries, selection: Selection) -> list[Row]:
     cells = queries.cohorts(selection)
     apps = sorted({cell["app"] for cell in cells})
     return [{"app": app} | compare([c for c in cells if c["app"] == app]) for app in apps]
 
 
-def shown(row: Record, currency: Currency) -> Record:
+def shown(row: Row, currency: Currency) -> Row:
     """A row of sums in the units that people read."""
     for suffix in ("", "_local"):
         if f"baseline{suffix}" in row:
@@ -65,11 +65,11 @@ def percent(part: float, whole: float) -> float | None:
     return round(100 * part / whole, 1) if whole else None
 
 
-def _summed(totals: Record, rows: list[Record]) -> list[str]:
+def _summed(totals: Row, rows: list[Row]) -> list[str]:
     return [name for name in totals if not rows or name in rows[0]]
 
 
-def _notes(totals: Record, by: Sequence[str]) -> list[str]:
+def _notes(totals: Row, by: Sequence[str]) -> list[str]:
     notes = {
         "unpriced": "calls have no known price, and their cost is missing from these figures",
         "estimated": "calls have an estimated cost or baseline",
@@ -77,5 +77,5 @@ def _notes(totals: Record, by: Sequence[str]) -> list[str]:
     }
     found = [f"{totals[name]:,} {text}." for name, text in notes.items() if totals[name]]
     if "session" in by:
-        found.append(f"At most {MOST_SESSIONS:,} sessions are listed, from the rows still kept.")
+        found.append(f"At most {MAX_SESSIONS:,} sessions are listed, from the rows still kept.")
     return found

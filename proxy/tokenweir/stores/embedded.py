@@ -5,21 +5,21 @@ from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from tokenweir.batches import Batcher
-from tokenweir.private_files import open_sqlite
-from tokenweir_policies.contract import Count
+from tokenweir.util.background_writer import BackgroundWriter
+from tokenweir.util.private_files import open_sqlite
+from tokenweir_policies.core.policy import Count
 
 _ENTRY_OVERHEAD_BYTES = 250
 # Using an entry renews it. The file hears of that only this often.
 _RENEWAL_SECONDS = 600
 _SCHEMA = "CREATE TABLE IF NOT EXISTS state (key BLOB PRIMARY KEY, value BLOB NOT NULL, used REAL)"
-_MOST_COUNTERS = 100_000
+_MAX_COUNTERS = 100_000
 
 # A key, its value and when it was last used. No value deletes the entry.
 Write = tuple[bytes, bytes | None, float]
 
 
-class _Brief:
+class _TtlEntries:
     """Entries with a fixed lifetime. They hold replies, so they never reach the disk."""
 
     def __init__(self, max_bytes: int, clock: Callable[[], float]) -> None:
@@ -59,19 +59,23 @@ class EmbeddedStore:
         self._max_bytes, self._idle_seconds, self._clock = max_bytes, idle_seconds, clock
         self._entries: OrderedDict[bytes, tuple[bytes, float]] = OrderedDict()
         self._bytes = 0
-        self._brief = _Brief(max_bytes // 2, clock)
+        self._expiring = _TtlEntries(max_bytes // 2, clock)
         self._counters: OrderedDict[bytes, tuple[int, float]] = OrderedDict()
         self._file = open_sqlite(path, _SCHEMA) if path else None
-        self._writes = Batcher[Write]("state", self._write, max_bytes=max_bytes // 4)
+        self._writes = BackgroundWriter[Write]("state", self._write, max_bytes=max_bytes // 4)
         if self._file:
             for key, value, used in self._file.execute("SELECT * FROM state ORDER BY used"):
                 self._entries[key] = value, used
                 self._bytes += len(value) + _ENTRY_OVERHEAD_BYTES
 
     async def get_many(self, keys: Sequence[bytes]) -> list[bytes | None]:
-        entries, brief = self._entries, self._brief
+        entries, expiring = self._entries, self._expiring
         return [
-            self._get(key) if key in entries else brief.get(key) if key in brief.entries else None
+            self._get(key)
+            if key in entries
+            else expiring.get(key)
+            if key in expiring.entries
+            else None
             for key in keys
         ]
 
@@ -80,7 +84,7 @@ class EmbeddedStore:
 
     def put(self, key: bytes, value: bytes, seconds: float | None = None) -> None:
         if seconds is not None:
-            self._brief.put(key, value, seconds)
+            self._expiring.put(key, value, seconds)
             return
         if (old := self._entries.pop(key, None)) is not None:
             self._bytes -= len(old[0]) + _ENTRY_OVERHEAD_BYTES
@@ -93,15 +97,15 @@ class EmbeddedStore:
             self._drop_oldest()
 
     def delete(self, key: bytes) -> None:
-        self._brief.delete(key)
+        self._expiring.delete(key)
         if key in self._entries:
             self._entries.move_to_end(key, last=False)
             self._drop_oldest()
 
     async def claim(self, key: bytes, seconds: float) -> bool:
-        if self._brief.get(key):
+        if self._expiring.get(key):
             return False
-        self._brief.put(key, b"1", seconds)
+        self._expiring.put(key, b"1", seconds)
         return True
 
     async def count(self, counts: Sequence[Count]) -> list[int]:
@@ -118,13 +122,13 @@ class EmbeddedStore:
                 value, until = 0, now + seconds
             totals.append(value := max(0, max(value, at_least) + amount))
             counters[key] = value, until
-        while len(counters) > _MOST_COUNTERS:
+        while len(counters) > _MAX_COUNTERS:
             counters.popitem(last=False)
         return totals
 
     def sweep(self) -> None:
         """Deletes what has expired, so that no summary outstays its time on disk."""
-        self._brief.sweep()
+        self._expiring.sweep()
         oldest = self._clock() - self._idle_seconds
         while self._entries and next(iter(self._entries.values()))[1] < oldest:
             self._drop_oldest()

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 
 from tokenweir.stores.embedded import EmbeddedStore
-from tokenweir.stores.redis_link import PREFIX, Errand, RedisLink, milliseconds
-from tokenweir_policies.contract import Count
+from tokenweir.stores.redis_client import PREFIX, Operation, RedisClient, milliseconds
+from tokenweir_policies.core.policy import Count
 
 # A value's first byte says whether a reader may keep it.
 _LASTING, _BRIEF = b"L", b"B"
@@ -12,15 +12,15 @@ _LASTING, _BRIEF = b"L", b"B"
 
 class RedisStore(EmbeddedStore):
     def __init__(
-        self, link: RedisLink, *, max_bytes: int, idle_seconds: float, clock: Callable[[], float]
+        self, redis: RedisClient, *, max_bytes: int, idle_seconds: float, clock: Callable[[], float]
     ) -> None:
         super().__init__(None, max_bytes=max_bytes, idle_seconds=idle_seconds, clock=clock)
-        self._link = link
+        self._redis = redis
 
     async def get_many(self, keys: Sequence[bytes]) -> list[bytes | None]:
         known = {key: self._get(key) for key in keys if key in self._entries}
         if missing := [key for key in keys if known.get(key) is None]:
-            if (found := await self._link.ask(Errand(reads=missing))) is None:
+            if (found := await self._redis.ask(Operation(reads=missing))) is None:
                 return await super().get_many(keys)
             for key, value in zip(missing, found, strict=True):
                 if value is not None:
@@ -28,7 +28,7 @@ class RedisStore(EmbeddedStore):
         return list(map(known.get, keys))
 
     async def get_latest(self, key: bytes) -> bytes | None:
-        found = await self._link.ask(Errand(reads=[key]))
+        found = await self._redis.ask(Operation(reads=[key]))
         if found is None:
             return await super().get_latest(key)
         super().delete(key)
@@ -38,19 +38,19 @@ class RedisStore(EmbeddedStore):
         super().put(key, value, seconds)
         packed, lifetime = (_BRIEF if seconds else _LASTING) + value, seconds or self._idle_seconds
         command = "SET", PREFIX + key, packed, "PX", milliseconds(lifetime)
-        self._link.send(Errand(command, size=len(value), outlives_outage=seconds is None))
+        self._redis.send(Operation(command, size=len(value), outlives_outage=seconds is None))
 
     def delete(self, key: bytes) -> None:
         super().delete(key)
-        self._link.send(Errand(("DEL", PREFIX + key), outlives_outage=True))
+        self._redis.send(Operation(("DEL", PREFIX + key), outlives_outage=True))
 
     async def claim(self, key: bytes, seconds: float) -> bool:
         command = "SET", PREFIX + key, _BRIEF + b"1", "NX", "PX", milliseconds(seconds)
-        found = await self._link.ask(Errand(command))
+        found = await self._redis.ask(Operation(command))
         return await super().claim(key, seconds) if found is None else bool(found[0])
 
     async def count(self, counts: Sequence[Count]) -> list[int]:
-        if (totals := await self._link.ask(Errand(counts=counts))) is None:
+        if (totals := await self._redis.ask(Operation(counts=counts))) is None:
             return self._count(counts)
         for count, total in zip(counts, totals, strict=True):
             self._counters.pop(count.key, None)
@@ -59,17 +59,17 @@ class RedisStore(EmbeddedStore):
 
     def add(self, counts: Sequence[Count]) -> None:
         super().add(counts)
-        if not self._link.is_up:
+        if not self._redis.is_up:
             # What is given back would stay taken. What is added, `at_least` brings later.
             counts = [count for count in counts if count.amount < 0]
         if counts:
-            self._link.send(Errand(counts=counts, outlives_outage=not self._link.is_up))
+            self._redis.send(Operation(counts=counts, outlives_outage=not self._redis.is_up))
 
     async def close(self) -> None:
-        await self._link.close()
+        await self._redis.close()
 
     def _unpack(self, key: bytes, packed: bytes) -> bytes:
         if packed.startswith(_LASTING):
             super().put(key, packed[1:])
-            self._link.send(Errand(("PEXPIRE", PREFIX + key, milliseconds(self._idle_seconds))))
+            self._redis.send(Operation(("PEXPIRE", PREFIX + key, milliseconds(self._idle_seconds))))
         return packed[1:]

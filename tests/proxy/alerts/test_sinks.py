@@ -40,7 +40,7 @@ def alerting(start_proxy):
 
 async def check(proxy):
     await asyncio.to_thread(proxy.services.ledger.sync)
-    await proxy.services.watchman.check()
+    await proxy.monitor.check()
 
 
 def heard(receiver):

@@ -10,7 +10,7 @@ from tests.support.books import NOON, entry
 from tokenweir.ledger import LedgerError, tables
 from tokenweir.ledger.database import Database
 from tokenweir.ledger.spool import Spool
-from tokenweir_policies.costs import Usage
+from tokenweir_policies.core.costs import Usage
 
 
 def test_the_migrations_build_the_tables_that_the_code_expects(books):

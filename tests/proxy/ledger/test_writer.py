@@ -3,7 +3,7 @@ import signal
 
 from tests.support.books import entry
 from tests.support.processes import until
-from tokenweir.headers import REQUEST_ID
+from tokenweir.http.headers import REQUEST_ID
 from tokenweir.ledger.writer import MAX_ROWS_IN_MEMORY, SPOOL_SECONDS
 
 
@@ -54,21 +54,21 @@ async def test_an_outage_loses_and_doubles_no_row_even_across_a_restart(start_re
 
 async def test_a_long_outage_holds_no_rows_in_memory(start_proxy, postgres):
     proxy = await start_proxy(ledger_url=postgres.new_database())
-    ledger, troubles = proxy.services.ledger, proxy.services.health.troubles
+    ledger, problems = proxy.services.ledger, proxy.services.health.problems
     postgres.stop()
     for _ in range(30_000):
         ledger(entry(proxy.services.clock()))
-    await until(lambda: "ledger" in troubles and not ledger._entries and not ledger._pending.rows)
+    await until(lambda: "ledger" in problems and not ledger._entries and not ledger._pending.rows)
     assert (await proxy.chat()).status == 200
     assert (await proxy.client.get("/api/report")).status == 503
     await asyncio.to_thread(postgres.start)
-    await until(lambda: "ledger" not in troubles)
+    await until(lambda: "ledger" not in problems)
     report = await (await proxy.client.get("/api/report")).json()
     assert (report["totals"]["requests"], report["totals"]["lost_rows"]) == (30_001, 0)
 
 
 async def test_rows_lost_to_a_full_disk_stay_in_the_totals_and_are_marked(proxy):
-    ledger, troubles = proxy.services.ledger, proxy.services.health.troubles
+    ledger, problems = proxy.services.ledger, proxy.services.health.problems
 
     def allow_pages(count):
         with ledger._flushing:
@@ -77,9 +77,9 @@ async def test_rows_lost_to_a_full_disk_stay_in_the_totals_and_are_marked(proxy)
     allow_pages(1)
     for count in (MAX_ROWS_IN_MEMORY, 500):
         ledger._entries.extend([entry(proxy.services.clock()) for _ in range(count)])
-        await until(lambda: "disk" in troubles and not ledger._entries)
+        await until(lambda: "disk" in problems and not ledger._entries)
     allow_pages(10**6)
-    await until(lambda: not troubles)
+    await until(lambda: not problems)
     report = await (await proxy.client.get("/api/report")).json()
     assert report["totals"]["cost_usd"] == MAX_ROWS_IN_MEMORY + 500
     assert report["notes"] == [

@@ -8,12 +8,12 @@ import trustme
 
 from tests.support.processes import free_port, until
 from tests.support.redis import RedisServer
-from tokenweir.health import Health
-from tokenweir.metrics import Metrics
 from tokenweir.stores.embedded import EmbeddedStore
 from tokenweir.stores.redis import RedisStore
-from tokenweir.stores.redis_link import RedisLink
-from tokenweir_policies.contract import Count
+from tokenweir.stores.redis_client import RedisClient
+from tokenweir.telemetry.health import Health
+from tokenweir.telemetry.metrics import Metrics
+from tokenweir_policies.core.policy import Count
 
 BOUNDS = {"max_bytes": 2**24, "idle_seconds": 3600, "clock": time.time}
 
@@ -53,11 +53,11 @@ async def stores(request, tmp_path):
         return
     server, url = await start_redis(request.param, tmp_path)
     health = Health(Metrics())
-    pair = [RedisStore(RedisLink(url, health), **BOUNDS) for _ in range(2)]
+    pair = [RedisStore(RedisClient(url, health), **BOUNDS) for _ in range(2)]
     yield pair
     await asyncio.gather(*(store.close() for store in pair))
     server.kill()
-    assert health.troubles == {}
+    assert health.problems == {}
 
 
 async def written(store):

@@ -52,7 +52,7 @@ async def test_replicas_share_a_call_and_a_rate_limit(start_pair, vendor):
 async def test_an_outage_under_load_fails_no_request(start_pair, redis, fail, mend):
     limited = {"budget": {"daily_usd": 1000}, "limits": {"requests_per_minute": 10**6}}
     pair = await start_pair(apps={"default": limited})
-    statuses, troubles = Counter(), [replica.services.health.troubles for replica in pair]
+    statuses, problems = Counter(), [replica.services.health.problems for replica in pair]
 
     async def keep_calling(replica, seed):
         while True:
@@ -69,10 +69,10 @@ async def test_an_outage_under_load_fails_no_request(start_pair, redis, fail, me
     load = asyncio.gather(*(keep_calling(replica, n) for n, replica in enumerate(pair * 4)))
     await serves_a_hundred()
     getattr(redis, fail)()
-    await until(lambda: all("store" in each for each in troubles))
+    await until(lambda: all("store" in each for each in problems))
     await serves_a_hundred()
     getattr(redis, mend)()
-    await until(lambda: not any(troubles))
+    await until(lambda: not any(problems))
     await serves_a_hundred()
     load.cancel()
     await asyncio.wait([load])
@@ -93,5 +93,5 @@ async def test_a_budget_goes_on_from_what_was_known_and_refills_an_empty_redis(
     redis.kill()
     assert await statuses(first, 3) == [200, 200, 402]
     redis.start()
-    await until(lambda: not first.services.health.troubles and not second.services.health.troubles)
+    await until(lambda: not first.services.health.problems and not second.services.health.problems)
     assert await statuses(first, 1) + await statuses(second, 1) == [402, 402]

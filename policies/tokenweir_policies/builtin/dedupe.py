@@ -1,0 +1,78 @@
+"""Decides which requests may share one call. The proxy does the sharing."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from tokenweir_policies.core.policy import (
+    Decision,
+    DedupeRule,
+    Policy,
+    PolicyContext,
+    PolicySettings,
+    Refusal,
+)
+from tokenweir_policies.core.records import store_key
+
+_MIN_KEY_SECONDS = 600
+_CONFLICT = Refusal(
+    "idempotency_key_reused", "This Idempotency-Key was already used for a different request."
+)
+
+
+class DedupeSettings(PolicySettings):
+    scope: Literal["retries", "all"] = "retries"
+    """`retries` shares only what is a retry, or has temperature 0. `all` stops double clicks too,
+    and gives a job that samples one prompt the same answer each time."""
+    seconds: float = Field(default=60, gt=0, le=30 * 86_400)
+    """How long a finished answer is served again."""
+    linger_seconds: float = Field(default=5, ge=0, le=60)
+    """How long a plain call goes on after its client has left, so that a retry can join it."""
+
+
+class Dedupe(Policy[DedupeSettings]):
+    name = "dedupe"
+    purpose = "lets a repeated request share the first one's call"
+    settings_type = DedupeSettings
+    rewrites_prompt = False
+    needs_dry_run = False
+
+    async def on_request(self, context: PolicyContext) -> Decision | None:
+        settings, request_info = self.settings, context.request_info
+        if request_info.idempotency_key and await self._is_key_reused(context):
+            return Decision(context.prompt, "the Idempotency-Key was reused", refusal=_CONFLICT)
+        if self._is_repeatable(context):
+            share = DedupeRule(settings.seconds, settings.linger_seconds, only_if_abandoned=False)
+            return Decision(context.prompt, "identical requests may share this call", share=share)
+        if request_info.retries is None or context.original.options.is_stream:
+            return None
+        # A sampling job's retry must not get the answer of another sample, so it takes over
+        # only a call that nobody is waiting for.
+        share = DedupeRule(
+            min(60, settings.seconds), settings.linger_seconds, only_if_abandoned=True
+        )
+        return Decision(context.prompt, "a retry may take over this call", share=share)
+
+    async def on_shadow(self, context: PolicyContext) -> Decision | None:
+        if not self._is_repeatable(context):
+            return None
+        if await context.store.claim(context.request_key + b"watched", self.settings.seconds):
+            return None
+        return Decision(context.prompt, "an identical request came just before", answer="")
+
+    def _is_repeatable(self, context: PolicyContext) -> bool:
+        options = context.original.options
+        if context.request_info.idempotency_key:
+            return True
+        # Where the vendor holds the history, the same words can be a new turn.
+        is_wanted = self.settings.scope == "all" or options.temperature == 0
+        return is_wanted and not options.has_hidden_history
+
+    async def _is_key_reused(self, context: PolicyContext) -> bool:
+        key = store_key(context.scope, b"idempotency", context.request_info.idempotency_key)
+        [first] = await context.store.get_many([key])
+        if first is None:
+            context.store.put(
+                key, context.request_key, max(_MIN_KEY_SECONDS, self.settings.seconds)
+            )
+        return first not in (None, context.request_key)

@@ -1,0 +1,3 @@
+from tokenweir_policies.builtin.json_guard.policy import JsonGuard
+
+__all__ = ["JsonGuard"]

@@ -1,0 +1,98 @@
+"""Sends chit-chat, and whatever an app names, to the upstream's cheap model."""
+
+import re
+from typing import Annotated
+
+import regex
+from pydantic import AfterValidator, Field
+
+from tokenweir_policies.core.costs import ModelInfo
+from tokenweir_policies.core.policy import Decision, Policy, PolicyContext, PolicySettings
+from tokenweir_policies.text.identifiers import PATTERN_SECONDS, check_pattern
+from tokenweir_policies.text.phrases.chit_chat import chit_chat
+from tokenweir_policies.text.phrases.words import MAX_CHARS
+from tokenweir_policies.text.user_message import instructions_match, standalone_question
+
+# Under such instructions, "how are you" is material to work on and not small talk.
+_TREATS_AS_MATERIAL = re.compile(
+    r"\b(?:translat|classif|paraphras|proofread|rewrit|transliterat|annotat|sentiment)"
+    r"|翻译|译成|译为|分类|改写|润色|校对|标注",
+    re.IGNORECASE,
+)
+_MAX_MATCHED_CHARS = 2_000
+_REPLY_TOKENS = 50
+_CONTEXT_SHARE = 0.8
+_THINKING_TOKENS = 2_000
+
+
+class RoutingSettings(PolicySettings):
+    chit_chat: bool = True
+    """Routes small talk."""
+    patterns: list[Annotated[str, AfterValidator(check_pattern)]] = Field(default_factory=list)
+    """Routes a message that one of these regular expressions finds, in any case."""
+    everything: bool = False
+    """Routes every request, with tools or JSON too. Meant for a scene."""
+    with_tools: bool = False
+    """Routes small talk and patterns even in a request that offers tools."""
+    model: str | None = None
+    """A model of the same upstream to use in place of its `cheap_model`."""
+
+
+class Routing(Policy[RoutingSettings]):
+    name = "routing"
+    purpose = "sends chit-chat to the cheap model, on upstreams that have one"
+    settings_type = RoutingSettings
+    changes_model = True
+
+    def __init__(self, settings: RoutingSettings) -> None:
+        super().__init__(settings)
+        self._patterns = [regex.compile(each, regex.IGNORECASE) for each in settings.patterns]
+        self._chit_chat = chit_chat()
+
+    async def on_request(self, context: PolicyContext) -> Decision | None:
+        prompt, model = context.prompt, self.settings.model or context.models.cheap_model
+        if model is None or model == prompt.model or (reason := self._reason(context)) is None:
+            return None
+        cheap = context.models.model_info_of(model)
+        if obstacle := _obstacle(context, cheap):
+            return Decision(prompt, f"{reason}, but {obstacle}")
+        if not self.settings.everything and not _is_cheaper(context, cheap):
+            return Decision(prompt, f"{reason}, but {model} would cost no less")
+        return Decision(prompt.for_model(model, cheap), f"{reason}; sent to {model}")
+
+    def _reason(self, context: PolicyContext) -> str | None:
+        settings, prompt = self.settings, context.original
+        if settings.everything:
+            return "the scene is routed"
+        if (prompt.preamble.tools and not settings.with_tools) or prompt.model.startswith("ft:"):
+            return None
+        words = standalone_question(context, _MAX_MATCHED_CHARS if self._patterns else MAX_CHARS)
+        if words is None:
+            return None
+        if any(pattern.search(words, timeout=PATTERN_SECONDS) for pattern in self._patterns):
+            return "a pattern matched"
+        is_chat = settings.chit_chat and self._chit_chat.recognises(words)
+        return (
+            "chit-chat" if is_chat and not instructions_match(prompt, _TREATS_AS_MATERIAL) else None
+        )
+
+
+def _obstacle(context: PolicyContext, cheap: ModelInfo) -> str | None:
+    prompt = context.prompt
+    cap = prompt.options.max_tokens
+    if cheap.context_tokens and prompt.tokens + (cap or 0) > cheap.context_tokens * _CONTEXT_SHARE:
+        return "the prompt is too long for the cheap model"
+    if cheap.reasons and not context.model_info.reasons and cap and cap < _THINKING_TOKENS:
+        return "the cheap model could spend the whole cap on thinking"
+    return "signed thinking is bound to its model" if prompt.is_signed else None
+
+
+def _is_cheaper(context: PolicyContext, cheap: ModelInfo) -> bool:
+    """The cheap model reads the whole prompt cold, while the requested one may have it cached."""
+    tokens, reused = context.prompt.tokens, context.likely_reused_tokens
+    cold = cheap.prompt_cost(tokens, 0, cached=cheap.cache.mode == "automatic")
+    warm = context.prompt_cost(tokens, reused)
+    if context.uses_cache and context.is_growing and tokens >= context.model_info.cache.min_tokens:
+        # The conversation will go on, and its next request pays for the write that this one skips.
+        warm = context.prompt_cost(tokens, tokens)
+    return cold + _REPLY_TOKENS * (cheap.price.output - context.model_info.price.output) < warm

@@ -1,3 +1,0 @@
-from tokenweir_policies.clean.policy import Clean, CleanSettings
-
-__all__ = ["Clean", "CleanSettings"]

@@ -1,0 +1,222 @@
+"""The view of a request that policies work on, whichever API it arrived through."""
+
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from operator import attrgetter
+from typing import Any, Literal, NamedTuple, Protocol
+
+from msgspec import Raw
+
+from tokenweir_policies.core.costs import ModelInfo
+from tokenweir_policies.core.tokens import count_tokens
+
+Role = Literal["system", "user", "assistant", "tool"]
+
+_tokens_of = attrgetter("tokens")
+
+
+class ToolCall(NamedTuple):
+    id: str
+    name: str
+    arguments: str
+
+
+@dataclass(slots=True, eq=False)
+class Message:
+    """One message. Requests that send the same bytes share one instance, so never change it."""
+
+    raw: bytes
+    """The message as it goes on the wire."""
+    role: Role
+    """Developer messages count as `system`, and legacy function results as `tool`."""
+    text: str
+    tokens: int
+    digest: bytes
+    """Identifies what the model reads. Cache markers and JSON spelling are not part of it."""
+    calls: tuple[ToolCall, ...] = ()
+    call_id: str = ""
+    has_attachment: bool = False
+    """Carries an image, a file, audio or anything else that is not text."""
+    has_marker: bool = False
+    has_reasoning: bool = False
+    is_signed: bool = False
+    """Carries signed thinking, which binds everything sent before it."""
+    is_field: bool = False
+    """Instructions that came apart from the messages. A marker makes them one of those."""
+    derived: dict[Hashable, Any] = field(default_factory=dict)
+    """What policies have worked out from this message, so that they do it once."""
+
+
+class Tool(NamedTuple):
+    name: str
+    """Empty for a tool that the vendor runs itself."""
+    schema: bytes | None
+
+
+class Preamble(NamedTuple):
+    """What the model reads before the messages: tool definitions and the output schema."""
+
+    digest: bytes = b""
+    tokens: int = 0
+    text: str = ""
+    tools: tuple[Tool, ...] = ()
+    has_marker: bool = False
+
+    @property
+    def has_tools(self) -> bool:
+        return bool(self.tools)
+
+
+class Options(NamedTuple):
+    """What a request asks for, beside its messages. None is whatever the vendor defaults to."""
+
+    is_stream: bool = False
+    choices: int = 1
+    max_tokens: int | None = None
+    temperature: float | None = None
+    effort: str | None = None
+    thinking_tokens: int | None = None
+    """Set where thinking is switched by another field than effort. 0 is off."""
+    verbosity: str | None = None
+    wants_json: bool = False
+    schema: bytes | None = None
+    tool_choice: Literal["auto", "none", "required"] = "auto"
+    named_tools: tuple[str, ...] = ()
+    """The tools that `tool_choice` forces or allows."""
+    needs_model: bool = False
+    """Asks for something that only the model named can give, such as log probabilities."""
+    has_hidden_history: bool = False
+    """The vendor holds earlier turns that the request does not show."""
+    is_deferred: bool = False
+    """The client fetches the answer later, so the reply says nothing of its cost."""
+    is_unstored: bool = False
+    """No later request can continue from this one by its id."""
+    skips_cache: bool = False
+
+
+class Choice(NamedTuple):
+    """One answer in a reply."""
+
+    text: str
+    calls: tuple[ToolCall, ...] = ()
+    end: Literal["finished", "cut", "refused"] = "finished"
+
+
+class Dialect(Protocol):
+    """Writes messages in one API's spelling. Edits keep every field that they do not name."""
+
+    def compose(self, role: Role, text: str, *, with_reasoning: bool = False) -> Message: ...
+
+    def edit_text(self, message: Message, edit: Callable[[str], str]) -> Message:
+        """Applies `edit` to each text part."""
+
+    def replace_text(self, message: Message, text: str) -> Message: ...
+
+    def append_text(self, message: Message, text: str) -> Message: ...
+
+    def mark_for_cache(self, message: Message) -> Message | None:
+        """None if the message has nowhere to carry a marker."""
+
+    def keep_tools(self, prompt: "Conversation", names: Collection[str]) -> "Conversation": ...
+
+
+@dataclass(slots=True, eq=False)
+class Conversation:
+    dialect: Dialect
+    model: str
+    fields: Mapping[str, Raw]
+    """The whole request in the dialect's spelling, unparsed and in the client's order."""
+    preamble: Preamble
+    messages: Sequence[Message]
+    options: Options
+    adjusted: frozenset[str] = frozenset()
+    """The options that policies have set. The dialect spells them when it writes the request."""
+    tokens: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.tokens = self.preamble.tokens + total_tokens(self.messages)
+
+    def with_messages(self, messages: Sequence[Message]) -> "Conversation":
+        head = self.dialect, self.model, self.fields, self.preamble
+        return Conversation(*head, messages, self.options, self.adjusted)
+
+    def with_options(self, **values: Any) -> "Conversation":
+        options = self.options._replace(**values)
+        return replace(self, options=options, adjusted=self.adjusted.union(values))
+
+    def for_model(self, model: str, info: ModelInfo) -> "Conversation":
+        """The prompt for another model, without the options that it may not know."""
+        # Another model may know the cap by another name.
+        moved = replace(self, model=model, adjusted=self.adjusted | {"model", "max_tokens"})
+        return moved if info.takes_effort else moved.with_options(effort=None, verbosity=None)
+
+    def with_instruction(self, text: str) -> "Conversation":
+        """Joins the leading instructions, since some models take only one system message."""
+        messages, end = list(self.messages), self.instructions_end
+        if not end:
+            return self.with_messages([self.dialect.compose("system", text), *messages])
+        messages[end - 1] = self.with_ending(messages[end - 1], text)
+        return self.with_messages(messages)
+
+    def with_ending(self, message: Message, text: str) -> Message:
+        """`message` with a paragraph added."""
+        ended: Message | None = message.derived.get(("ending", text))
+        if ended is None:
+            ended = message.derived["ending", text] = self.dialect.append_text(message, text)
+        return ended
+
+    def tokens_before(self, index: int) -> int:
+        return self.preamble.tokens + total_tokens(self.messages[:index])
+
+    @property
+    def instructions_end(self) -> int:
+        """The number of leading system messages."""
+        for index, message in enumerate(self.messages):
+            if message.role != "system":
+                return index
+        return len(self.messages)
+
+    @property
+    def opening_end(self) -> int:
+        """The index just after the first user message."""
+        for index, message in enumerate(self.messages):
+            if message.role == "user":
+                return index + 1
+        return len(self.messages)
+
+    @property
+    def is_signed(self) -> bool:
+        return any(map(attrgetter("is_signed"), self.messages))
+
+    @property
+    def has_tool_results(self) -> bool:
+        return "tool" in map(attrgetter("role"), self.messages)
+
+    @property
+    def has_markers(self) -> bool:
+        return self.preamble.has_marker or any(map(attrgetter("has_marker"), self.messages))
+
+
+def tokens_of(choice: Choice) -> int:
+    return count_tokens(choice.text + "".join(f" {c.name} {c.arguments}" for c in choice.calls))
+
+
+def total_tokens(messages: Sequence[Message]) -> int:
+    return sum(map(_tokens_of, messages))
+
+
+def starts_group(messages: Sequence[Message], index: int) -> bool:
+    """Whether a cut just before `index` keeps every reply whole and with its tool results."""
+    role = messages[index].role
+    return role != "tool" and not (index and role == "assistant" == messages[index - 1].role)
+
+
+def tool_results(messages: Sequence[Message]) -> Iterator[tuple[int, ToolCall | None]]:
+    """Each result's index and its call. Clients reuse ids, so the nearest call with the id wins."""
+    calls: dict[str, ToolCall] = {}
+    for index, message in enumerate(messages):
+        if message.calls:
+            for call in message.calls:
+                calls[call.id] = call
+        elif message.role == "tool":
+            yield index, calls.get(message.call_id)

@@ -1,0 +1,108 @@
+"""The cost model that every policy and the accounts share. Money is in billionths of a dollar."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+NANOS_PER_USD = 10**9
+
+CacheMode = Literal["none", "automatic", "markers"]
+
+
+class Usage(NamedTuple):
+    """Tokens of one call. `cached` and `written` are parts of `input`; `reasoning` of `output`."""
+
+    input: int = 0
+    cached: int = 0
+    written: int = 0
+    output: int = 0
+    reasoning: int = 0
+
+
+class Price(NamedTuple):
+    """Billionths of a dollar per token."""
+
+    input: float
+    cached_input: float
+    cache_write: float
+    output: float
+
+    @classmethod
+    def per_million(
+        cls, input: float, cached_input: float | None, cache_write: float | None, output: float
+    ) -> "Price":
+        """From dollars per million tokens. A cache price that is not given is the input price."""
+        usd = (input, cached_input, cache_write, output)
+        return cls(*(1000 * (input if value is None else value) for value in usd))
+
+
+# Stand-ins for a model with no known price. They steer decisions, and are never booked.
+_TYPICAL_DISCOUNT = 0.1
+TYPICAL_PRICE = Price.per_million(2, 0.2, 2.5, 10)
+TYPICAL_CHEAP_PRICE = Price.per_million(0.2, 0.02, 0.25, 1)
+
+
+class CacheRules(NamedTuple):
+    mode: CacheMode = "automatic"
+    min_tokens: int = 1024
+    lifetime_seconds: float = 1800
+    can_be_skipped: bool = False
+    """A request can tell the vendor not to write it to the cache."""
+
+
+@dataclass(frozen=True, slots=True)
+class ModelInfo:
+    """What one model costs at one upstream, and the traits that bear on that."""
+
+    price: Price
+    cache: CacheRules
+    is_known: bool = True
+    long_prompt_prices: tuple[tuple[int, Price], ...] = ()
+    """Prices for the whole call once the prompt is longer than so many tokens, ascending."""
+    context_tokens: int | None = None
+    has_unknown_discount: bool = False
+    """No cached price was given. Decisions then assume a typical one, which is the safer guess."""
+    is_estimate: bool = False
+    """The price of this service tier is not known, so it is the usual share of the standard one."""
+    reasons: bool = False
+    """The model thinks unless told not to, and its thinking counts against a cap."""
+    takes_effort: bool = False
+    """It is known to accept a reasoning effort and a verbosity."""
+
+    @property
+    def if_known(self) -> "ModelInfo | None":
+        return self if self.is_known else None
+
+    def price_at(self, prompt_tokens: float) -> Price:
+        price = self.price
+        for threshold, higher in self.long_prompt_prices:
+            if prompt_tokens > threshold:
+                price = higher
+        return price
+
+    def bill(self, usage: Usage) -> int:
+        price = self.price_at(usage.input)
+        return round(
+            (usage.input - usage.cached - usage.written) * price.input
+            + usage.cached * price.cached_input
+            + usage.written * price.cache_write
+            + usage.output * price.output
+        )
+
+    @property
+    def rewards_reuse(self) -> bool:
+        is_cheaper = self.has_unknown_discount or self.price.cached_input < self.price.input
+        return self.cache.mode != "none" and is_cheaper
+
+    def prompt_cost(self, tokens: float, reused: float, *, cached: bool) -> float:
+        """The price of a prompt whose first `reused` tokens the vendor saw a moment ago.
+
+        `cached` says whether the vendor's cache is in play for this request at all.
+        """
+        price = self.price_at(tokens)
+        if not cached or tokens < self.cache.min_tokens:
+            return tokens * price.input
+        read = min(reused, tokens) if reused >= self.cache.min_tokens else 0
+        read_price = (
+            price.input * _TYPICAL_DISCOUNT if self.has_unknown_discount else price.cached_input
+        )
+        return read * read_price + (tokens - read) * price.cache_write

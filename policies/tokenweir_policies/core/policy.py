@@ -1,0 +1,315 @@
+"""What a policy is given, and what it gives back."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Generic, Literal, NamedTuple, Protocol, TypeVar
+
+import msgspec
+from pydantic import BaseModel, ConfigDict, model_validator
+
+from tokenweir_policies.core.conversation import Choice, Conversation
+from tokenweir_policies.core.costs import ModelInfo
+from tokenweir_policies.core.records import Record, store_key
+
+Mode = Literal["enforce", "shadow", "off"]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", use_attribute_docstrings=True, coerce_numbers_to_str=True
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_short_forms(cls, given: Any) -> Any:
+        """`history: off` sets a mode, and a section with nothing under it is as good as absent."""
+        if isinstance(given, str) and issubclass(cls, PolicySettings):
+            return {"mode": given}
+        if not isinstance(given, dict):
+            return {} if given is None else given
+        fields = cls.model_fields
+        return {
+            key: value
+            for key, value in given.items()
+            if value is not None or key not in fields or fields[key].default is None
+        }
+
+
+class PolicySettings(Settings):
+    mode: Mode = "enforce"
+    """`shadow` changes nothing and reports what it would have saved."""
+
+    def check(self) -> None:
+        """Raises `ValueError` if the settings, with every layer laid on, make no sense together."""
+
+
+class UserSpan(Settings):
+    after: str = ""
+    """The text just before the user's own words, in an app that wraps them in a template."""
+    before: str = ""
+    """The text just after them. Without it they run to the end of the message."""
+
+
+class Count(NamedTuple):
+    """A change to a counter, which never falls below 0."""
+
+    key: bytes
+    amount: int
+    seconds: float
+    """How long the counter lives once made."""
+    at_least: int = 0
+    """It is first raised to this, in case the store has forgotten."""
+
+
+class Store(Protocol):
+    """Shared state. While it cannot be reached, it answers from what this process knows."""
+
+    async def get_many(self, keys: Sequence[bytes]) -> list[bytes | None]:
+        """An entry that was put without `seconds` is taken never to change."""
+
+    async def get_latest(self, key: bytes) -> bytes | None:
+        """For one that does."""
+
+    def put(self, key: bytes, value: bytes, seconds: float | None = None) -> None:
+        """Returns at once, and writes land in order.
+
+        Without `seconds`, the entry lasts until nobody has used it for a while.
+        """
+
+    def delete(self, key: bytes) -> None: ...
+
+    async def claim(self, key: bytes, seconds: float) -> bool:
+        """True for exactly one caller, until `seconds` have passed or the key is deleted."""
+
+    async def count(self, counts: Sequence[Count]) -> list[int]:
+        """Changes counters in one step, and returns their new values."""
+
+    def add(self, counts: Sequence[Count]) -> None:
+        """The same, without waiting."""
+
+
+class ModelClient(Protocol):
+    """The models on the caller's upstream, and the one that works for the proxy there."""
+
+    @property
+    def cheap_model(self) -> str | None: ...
+
+    @property
+    def model_info(self) -> ModelInfo:
+        """Of the model that `ask` calls."""
+
+    def model_info_of(self, model: str) -> ModelInfo: ...
+
+    async def ask(self, policy: str, instructions: str, text: str, max_tokens: int) -> str | None:
+        """The reply's text, or None if the call failed or was cut off. `policy` pays for it."""
+
+
+class Observer(Protocol):
+    def event(self, policy: str, name: str) -> None:
+        """Counts something that a policy did or met."""
+
+    def failure(self, policy: str, error: Exception) -> None: ...
+
+
+class Refusal(NamedTuple):
+    code: str
+    message: str
+
+
+class Verdict(NamedTuple):
+    flag: str
+    """Names the finding in a header, the ledger and a metric."""
+    choices: Sequence[Choice] | None = None
+    """What the client gets instead."""
+    is_failure: bool = True
+    """The reply is not fit to be served again."""
+
+
+Review = Callable[[Sequence[Choice], bool], Awaitable[Verdict | None]]
+"""Judges a reply. Its second argument says whether the reply can still be changed."""
+
+
+class DedupeRule(NamedTuple):
+    """Lets identical requests use one call."""
+
+    seconds: float
+    linger_seconds: float
+    only_if_abandoned: bool
+
+
+class Decision(NamedTuple):
+    """A policy's decision about one request."""
+
+    prompt: Conversation
+    reason: str
+    state: msgspec.Struct | None = None
+    """State for the conversation's next turn."""
+    reused_tokens: int | None = None
+    """How much of the last forwarded prompt still stands, if this change breaks it."""
+    background_job: Callable[[], Awaitable[None]] | None = None
+    """Runs in the background once the vendor has accepted the request."""
+    job_cost: int = 0
+    """What that should cost. A rehearsal, which makes no call, is charged this."""
+    answer: str | None = None
+    """The reply, given with no model call."""
+    refusal: Refusal | None = None
+    review: Review | None = None
+    buffers: bool = False
+    """A stream is held back until `review` has seen all of it."""
+    share: DedupeRule | None = None
+
+    @property
+    def ends_request(self) -> bool:
+        return self.answer is not None or self.refusal is not None
+
+
+class RequestInfo(NamedTuple):
+    """How a request arrived."""
+
+    body: bytes = b""
+    route: bytes = b""
+    """Whatever else chooses its treatment: the path, scene and skipped policies."""
+    idempotency_key: bytes = b""
+    retries: int | None = None
+    """The tries before this one, from a client that counts them."""
+
+
+@dataclass(slots=True, eq=False)
+class PolicyContext:
+    """One request on its way through the chain."""
+
+    scope: bytes
+    """Hash of the app and the caller's credential. It is part of every stored key."""
+    original: Conversation
+    model_info: ModelInfo
+    now: float
+    store: Store
+    models: ModelClient
+    observer: Observer
+    request_info: RequestInfo
+    user_span: UserSpan | None = None
+    expects_json: bool = False
+    """The app parses the reply as JSON, whether or not the request says so."""
+    is_dry_run: bool = False
+    """The prompt will not be sent, and no paid call may be made."""
+    prompt: Conversation = field(init=False)
+    key: bytes | None = None
+    setup_hash: bytes = b""
+    inherited: Record | None = None
+    is_warm: bool = False
+    """The vendor should still have the inherited request in its cache."""
+    uses_cache: bool = False
+    """The vendor will cache this prompt, by itself or because it will carry markers."""
+    reused_tokens: int = 0
+    decisions: dict[str, Decision] = field(default_factory=dict)
+    acted: dict[str, int] = field(default_factory=dict)
+    """The policies that changed the request, and the tokens that each removed."""
+    shadow_decisions: dict[str, Decision] = field(default_factory=dict)
+    """What policies in shadow would have done, for those that need no rehearsal."""
+    diverted_by: str | None = None
+    """The policy that keeps this request from the model that it names."""
+    _request_key: bytes | None = None
+
+    def __post_init__(self) -> None:
+        self.prompt = self.original
+
+    @property
+    def is_repeat(self) -> bool:
+        """The same messages were sent before: a retry, a regeneration or another sample."""
+        return self.inherited is not None and self.inherited.length == len(self.original.messages)
+
+    @property
+    def is_growing(self) -> bool:
+        return self.inherited is not None and not self.is_repeat
+
+    @property
+    def ending(self) -> Decision | None:
+        """The decision that no model is called."""
+        decision = self.decisions[self.diverted_by] if self.diverted_by else None
+        return decision if decision and decision.ends_request else None
+
+    @property
+    def shared_by(self) -> tuple[str, DedupeRule] | None:
+        """The policy that lets identical requests share this call, and its rule."""
+        for name, decision in self.decisions.items():
+            if decision.share:
+                return name, decision.share
+        return None
+
+    @property
+    def request_key(self) -> bytes:
+        """The same for identical requests from one caller."""
+        if self._request_key is None:
+            self._request_key = store_key(
+                self.scope, b"request", self.request_info.route, self.request_info.body
+            )
+        return self._request_key
+
+    @property
+    def likely_reused_tokens(self) -> int:
+        """Counts the instructions too, which other conversations keep in the vendor's cache."""
+        return max(self.reused_tokens, self.prompt.tokens_before(self.prompt.instructions_end))
+
+    def previous_state(self, policy: str) -> msgspec.Raw | None:
+        return self.inherited.states.get(policy) if self.inherited else None
+
+    def prompt_cost(self, tokens: float, reused: float) -> float:
+        return self.model_info.prompt_cost(tokens, reused, cached=self.uses_cache)
+
+
+S = TypeVar("S", bound=PolicySettings)
+
+
+class Policy(Generic[S]):
+    name: ClassVar[str]
+    purpose: ClassVar[str]
+    settings_type: ClassVar[type[PolicySettings]]
+
+    # Traits, by which the rest of the code treats a policy without naming it.
+    needs_dry_run: ClassVar[bool] = True
+    """Its saving shows only in a rewritten prompt, so shadow mode runs the chain a second time."""
+    rewrites_prompt: ClassVar[bool] = True
+    """It is paused for a while after a vendor refuses a rewritten request."""
+    changes_model: ClassVar[bool] = False
+    """If the model that it chose fails, the request goes to the requested one."""
+    controls_cache: ClassVar[bool] = False
+    """It changes what the vendor caches, and is credited with the difference."""
+    caps_output: ClassVar[bool] = False
+    """In shadow, it is credited with the output above its cap."""
+    runs_in_holdout: ClassVar[bool] = False
+    """It runs in shadow on held-out conversations, so that their findings can be compared."""
+    may_cost_more: ClassVar[bool] = False
+    """It pays for better or shorter answers and gets no credit, so a loss raises no alert."""
+    parse_failure_flags: ClassVar[frozenset[str]] = frozenset()
+    """Its flags that reports and alerts count as parse failures."""
+
+    def __init__(self, settings: S) -> None:
+        self.settings = settings
+
+    @property
+    def expects_json(self) -> bool:
+        """Its settings say that the app parses every reply as JSON."""
+        return False
+
+    def missing_setting(self) -> str | None:
+        """The setting that it waits for, if it has nothing to do yet."""
+        return None
+
+    async def on_request(self, context: PolicyContext) -> Decision | None:
+        """Decides about `context.prompt`. It never alters `context`, so a crash leaves no trace."""
+        raise NotImplementedError
+
+    async def on_shadow(self, context: PolicyContext) -> Decision | None:
+        """What it would do, in shadow, if it needs no rehearsal."""
+        return await self.on_request(context)
+
+    async def when_skipped(self, context: PolicyContext) -> Decision | None:
+        """The part that is an operator's limit, and holds even when savings are skipped."""
+        return None
+
+    async def reapply(self, context: PolicyContext) -> Decision | None:
+        """Applies only what earlier turns decided, for a prompt that may no longer change."""
+        return None
+
+
+AnyPolicy = Policy[Any]

@@ -1,0 +1,1 @@
+"""Runs the policies in order, and works out what each saved."""

@@ -1,0 +1,228 @@
+"""Runs the policies in order. A policy that fails costs a saving, never the request."""
+
+import dataclasses
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+
+import msgspec
+
+from tokenweir_policies.core.conversation import Choice
+from tokenweir_policies.core.policy import (
+    Decision,
+    Mode,
+    PolicyContext,
+    PolicySettings,
+    UserSpan,
+    Verdict,
+)
+from tokenweir_policies.core.records import (
+    Record,
+    decode_record,
+    encode,
+    record_keys,
+    setup_hash_of,
+)
+from tokenweir_policies.engine.registry import CONTROL_CACHE, ORDER
+
+NONE: frozenset[str] = frozenset()
+
+# A shorter request has nothing worth remembering, and costs no store access.
+MIN_RECORDED_TOKENS = 128
+
+Job = Callable[[], Awaitable[None]]
+
+
+class Chain:
+    """The policies of one app and scene."""
+
+    def __init__(
+        self,
+        settings: Mapping[str, PolicySettings],
+        mode: Mode = "enforce",
+        user_span: UserSpan | None = None,
+    ) -> None:
+        self.policies = [kind(settings.get(kind.name) or kind.settings_type()) for kind in ORDER]
+        self.modes: dict[str, Mode] = {
+            policy.name: _weaker(policy.settings.mode, mode) for policy in self.policies
+        }
+        self._ready = [policy for policy in self.policies if policy.missing_setting() is None]
+        shadowed = [policy for policy in self._ready if self.modes[policy.name] == "shadow"]
+        self._enforced = frozenset(p.name for p in self._ready if self.modes[p.name] == "enforce")
+        self._watched = frozenset(policy.name for policy in shadowed if not policy.needs_dry_run)
+        self._dry_run_only = frozenset(policy.name for policy in shadowed if policy.needs_dry_run)
+        self._user_span = user_span
+        self._expects_json = any(policy.expects_json for policy in self.policies)
+
+    async def run(
+        self, context: PolicyContext, skip: frozenset[str] = NONE, in_shadow: frozenset[str] = NONE
+    ) -> None:
+        """Leaves the result in `context.prompt`. `in_shadow` run in shadow even if skipped."""
+        active, watched = self._enforced, self._watched
+        if skip:
+            active, watched = active - skip, (watched - skip) | (in_shadow & (active | watched))
+        await self._run(context, active, watched)
+
+    async def run_limits(self, context: PolicyContext) -> None:
+        """Leaves out every rewrite that is optional, even one that an earlier turn made."""
+        await self._run(context, NONE, NONE, repeats=False)
+
+    async def dry_run(
+        self, context: PolicyContext, skip: frozenset[str] = NONE
+    ) -> PolicyContext | None:
+        """The turn as it would be with the shadowed policies enforced, if there are any.
+
+        A rehearsal keeps records of its own, so it follows a conversation as the real thing would.
+        """
+        if self._dry_run_only <= skip:
+            return None
+        dry_run = restart(context, scope=context.scope + b"shadow", is_dry_run=True)
+        rewriting = {policy.name for policy in self._ready if policy.needs_dry_run}
+        await self._run(dry_run, (self._enforced & rewriting | self._dry_run_only) - skip, NONE)
+        return dry_run
+
+    async def _run(
+        self,
+        context: PolicyContext,
+        active: frozenset[str],
+        watched: frozenset[str],
+        *,
+        repeats: bool = True,
+    ) -> None:
+        original = context.original
+        context.user_span = self._user_span
+        context.expects_json = self._expects_json or original.options.wants_json
+        if original.tokens >= MIN_RECORDED_TOKENS:
+            await _inherit(context)
+        cache = context.model_info.cache.mode
+        context.uses_cache = cache == "automatic" or (
+            cache == "markers" and (not CONTROL_CACHE.isdisjoint(active) or original.has_markers)
+        )
+        for policy in self._ready:
+            name, decision = policy.name, None
+            try:
+                if name in active:
+                    decision = await policy.on_request(context)
+                elif name in watched:
+                    if seen := await policy.on_shadow(context):
+                        context.shadow_decisions[name] = seen
+                elif repeats and context.previous_state(name) and original.is_signed:
+                    # Undoing a rewrite would void the signatures that came after it.
+                    decision = await policy.reapply(context)
+                if decision is None and name not in active and name in self._enforced:
+                    decision = await policy.when_skipped(context)
+            except Exception as error:
+                context.observer.failure(name, error)
+            if decision is not None:
+                apply(context, name, decision)
+                if decision.ends_request:
+                    return
+
+
+def apply(context: PolicyContext, policy: str, decision: Decision) -> None:
+    context.decisions[policy] = decision
+    if decision.reused_tokens is not None:
+        context.reused_tokens = min(context.reused_tokens, decision.reused_tokens)
+    elif decision.prompt is context.prompt and not decision.ends_request:
+        return
+    if decision.ends_request or decision.prompt.model != context.prompt.model:
+        context.diverted_by = policy
+    context.acted[policy] = context.prompt.tokens - decision.prompt.tokens
+    context.prompt = decision.prompt
+
+
+def restart(
+    context: PolicyContext, *, scope: bytes | None = None, is_dry_run: bool = False
+) -> PolicyContext:
+    """The same request, with nothing decided."""
+    return dataclasses.replace(
+        context,
+        scope=scope or context.scope,
+        is_dry_run=is_dry_run,
+        inherited=None,
+        is_warm=False,
+        reused_tokens=0,
+        decisions={},
+        acted={},
+        shadow_decisions={},
+        diverted_by=None,
+    )
+
+
+def other_decisions(context: PolicyContext, dry_run: PolicyContext | None) -> dict[str, str]:
+    """The reasons of the policies that did not change the request."""
+    decisions = {
+        name: c.reason for name, c in context.decisions.items() if name not in context.acted
+    }
+    if context.shadow_decisions or dry_run:
+        for name, decision in (
+            context.shadow_decisions | (dry_run.decisions if dry_run else {})
+        ).items():
+            if name not in context.decisions:
+                decisions[name] = f"in shadow: {decision.reason}"
+    return decisions
+
+
+async def review(
+    context: PolicyContext, choices: Sequence[Choice], *, can_edit: bool
+) -> tuple[Sequence[Choice], dict[str, Verdict]]:
+    """Takes a reply back through the policies, in reverse."""
+    verdicts = {}
+    for decisions, may_edit in ((context.shadow_decisions, False), (context.decisions, can_edit)):
+        for name, decision in reversed(decisions.items()):
+            try:
+                verdict = await decision.review(choices, may_edit) if decision.review else None
+            except Exception as error:
+                context.observer.failure(name, error)
+                continue
+            if verdict:
+                verdicts[name] = verdict
+                context.observer.event(name, verdict.flag)
+                choices = verdict.choices or choices
+    return choices, verdicts
+
+
+def commit(context: PolicyContext) -> list[Job]:
+    """Records a request that was answered. Returns the work to start in the background."""
+    if context.key is not None:
+        last, sent_tokens = context.inherited, context.prompt.tokens
+        states = {
+            name: msgspec.Raw(encode(decision.state))
+            for name, decision in context.decisions.items()
+            if decision.state is not None
+        }
+        if context.diverted_by:
+            # Its model has seen nothing new, and later policies may not have run.
+            sent_tokens, states = context.reused_tokens, (last.states if last else {}) | states
+        length, tokens = len(context.original.messages), context.original.tokens
+        record = Record(
+            length,
+            context.now,
+            context.setup_hash,
+            tokens,
+            sent_tokens,
+            states,
+            context.diverted_by,
+        )
+        context.store.put(context.key, encode(record))
+    return [
+        decision.background_job
+        for decision in context.decisions.values()
+        if decision.background_job
+    ]
+
+
+async def _inherit(context: PolicyContext) -> None:
+    keys = record_keys(context.scope, context.original)
+    context.key, context.setup_hash = keys[0], setup_hash_of(context.original)
+    try:
+        stored = next(filter(None, await context.store.get_many(keys)), None)
+        context.inherited = record = decode_record(stored) if stored else None
+    except Exception as error:
+        context.observer.failure("store", error)
+        return
+    if record and record.setup_hash == context.setup_hash:
+        context.is_warm = context.now - record.time < context.model_info.cache.lifetime_seconds
+        context.reused_tokens = record.sent_tokens if context.is_warm else 0
+
+
+def _weaker(first: Mode, second: Mode) -> Mode:
+    return min(first, second, key=("off", "shadow", "enforce").index)

@@ -1,4 +1,0 @@
-from tokenweir_policies.history.policy import History
-from tokenweir_policies.history.settings import HistorySettings
-
-__all__ = ["History", "HistorySettings"]

@@ -1,3 +1,0 @@
-from tokenweir_policies.json_guard.policy import JsonGuard
-
-__all__ = ["JsonGuard"]

@@ -1,0 +1,57 @@
+"""Tells what kind of thing a tool returned."""
+
+import re
+from typing import Literal
+
+from tokenweir_policies.core.conversation import Message, ToolCall
+
+Source = Literal["file", "shell", "data"]
+
+_FILE_WORDS = frozenset(
+    "file files filename filepath path paths read cat view open editor blob uri 文件".split()
+)
+_SHELL_WORDS = frozenset(
+    "bash sh shell powershell terminal console cmd command commands exec script stdout "
+    "python repl interpreter grep".split()
+)
+_NAME_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|文件")
+_ARGUMENT_NAME = re.compile(r'"([^"\\]{1,40})"\s*:')
+_JSON_FILE = re.compile(r"\.(?:json[lc5]?|ipynb|geojson|lock|har|map)\b", re.IGNORECASE)
+_PROGRAM_ARGUMENT = re.compile(r'"(?:code|source)"\s*:\s*"[^"]{0,200}(?:\(|\\n)')
+_PRINTS_FILE = re.compile(r"\b(?:cat|nl|head|sed -n) [^<>]")
+_OBSERVATION = re.compile(
+    r"\s*(?:<(?:returncode|output|stdout|observation|(?:tool|function)_(?:result|response|output)s?)\b"
+    r"|observation:)",
+    re.IGNORECASE,
+)
+
+
+def source_of(call: ToolCall | None) -> Source:
+    """What kind of thing a call returns, judged from its name and its arguments' names."""
+    if call is None:
+        return "file"
+    words = _words_of(call)
+    if words & _SHELL_WORDS or _PROGRAM_ARGUMENT.search(call.arguments):
+        return "shell"
+    if words & _FILE_WORDS or _JSON_FILE.search(call.arguments):
+        return "file"
+    return "data"
+
+
+def shows_file(call: ToolCall | None) -> bool:
+    """Also true of an editor's `view` command, and of `cat` in a shell."""
+    return call is None or bool(
+        _words_of(call) & _FILE_WORDS or _PRINTS_FILE.search(call.arguments)
+    )
+
+
+def _words_of(call: ToolCall) -> set[str]:
+    names = " ".join((call.name, *_ARGUMENT_NAME.findall(call.arguments)))
+    return {word.lower() for word in _NAME_WORD.findall(names)}
+
+
+def is_tool_output(message: Message) -> bool:
+    """Agents without tool calling hand the model a program's output in a user message."""
+    if message.role == "user":
+        return _OBSERVATION.match(message.text) is not None
+    return message.role == "tool"

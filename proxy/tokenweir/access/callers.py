@@ -1,0 +1,184 @@
+"""Who is calling: which app, and with whose key."""
+
+import base64
+import hashlib
+import hmac
+import ipaddress
+import re
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+
+from aiohttp import web
+from multidict import CIMultiDict
+
+from tokenweir.config.model import DEFAULT_APP, AppSettings, Config
+from tokenweir.config.money import Budget
+from tokenweir.http import headers
+from tokenweir.http.client import is_loopback
+from tokenweir.http.errors import ApiError
+from tokenweir_policies.engine.chain import Chain
+
+_PORT = re.compile(r":\d+$")
+HASHED = "sha256:"
+_HARMLESS = ("content-type", "accept", "user-agent", "traceparent")
+# These separate one key's projects, which must not share stored text either.
+_SCOPING = (*headers.CREDENTIALS, "openai-organization", "openai-project")
+
+
+@dataclass(frozen=True, slots=True)
+class App:
+    name: str
+    settings: AppSettings
+    budgets: list[Budget]
+    alert_tokens: int
+    holdout_percent: float
+    chain: Chain
+    scenes: dict[str, Chain]
+
+    @property
+    def has_spend_limits(self) -> bool:
+        return bool(self.budgets or self.settings.limits.tokens_per_minute)
+
+    def chain_for(self, scene: str | None) -> Chain:
+        return self.scenes.get(scene or "", self.chain)
+
+    def check_model(self, model: str) -> None:
+        allowed = self.settings.models
+        if allowed is not None and not any(fnmatchcase(model, each) for each in allowed):
+            message = f"The app `{self.name}` may use only these models: {', '.join(allowed)}."
+            raise ApiError(403, "model_not_allowed", message, "model")
+
+    def may_use(self, path: str) -> bool:
+        return any(fnmatchcase(path, each.strip("/")) for each in self.settings.paths)
+
+
+@dataclass(slots=True)
+class Caller:
+    app: App
+    scope: bytes
+    """A hash of the app and the credential."""
+    headers: CIMultiDict[str]
+
+    def for_another_vendor(self) -> "Caller":
+        """Any header might hold a secret that was meant for the first."""
+        kept = {name: self.headers[name] for name in _HARMLESS if name in self.headers}
+        return replace(self, headers=CIMultiDict(kept))
+
+
+class Access:
+    def __init__(self, config: Config) -> None:
+        self.apps = {name: _build_app(config, name) for name in (DEFAULT_APP, *config.apps)}
+        self._default = self.apps[config.default_app]
+        self._by_key = {
+            key_hash(key.get_secret_value()): self.apps[name]
+            for name, app in config.apps.items()
+            for key in app.keys
+        }
+        self._holds_vendor_key = any(upstream.api_key for upstream in config.upstreams.values())
+        self._admin_token, self._trusted = config.admin_token, config.trusted_proxies
+
+    def admit(self, request: web.BaseRequest, app_name: str | None) -> Caller:
+        """`app_name` is the one in the request's path, if any."""
+        app = self._default if app_name is None else self.apps.get(app_name)
+        if app is None:
+            raise ApiError(404, "app_not_found", f"There is no app named `{app_name}`.")
+        given = [request.headers.get(name, "") for name in _SCOPING]
+        owner = self._owner(given[: len(headers.CREDENTIALS)]) if self._by_key else None
+        forwarded = headers.passed_on(request.headers)
+        if owner is not None:
+            if app_name is not None and owner is not app:
+                raise ApiError(403, "wrong_app", f"This key is not for the app `{app_name}`.")
+            app = owner
+            for name in _SCOPING:
+                forwarded.popall(name, None)
+        elif app.settings.keys or self._holds_vendor_key:
+            raise ApiError(401, "invalid_api_key", "Send an app key of this proxy as the API key.")
+        if (allowed := app.settings.addresses) is not None:
+            client = self._client_address(request)
+            if client is None or not any(client in network for network in allowed):
+                message = f"The app `{app.name}` may not be used from this address."
+                raise ApiError(403, "address_not_allowed", message)
+        identity = "\n".join([app.name, request.query_string, *given])
+        return Caller(app, _sha256(identity), forwarded)
+
+    def admit_admin(self, request: web.BaseRequest, listens_on_loopback: bool) -> None:
+        if self._admin_token is None:
+            # A page elsewhere can point its own name at 127.0.0.1, but it cannot choose the Host.
+            host = _PORT.sub("", request.host).strip("[]").lower()
+            if not listens_on_loopback or not is_loopback(host):
+                message = "Set `admin_token` in the config to open this page off loopback."
+                raise ApiError(403, "admin_token_not_set", message)
+            is_foreign = request.headers.get("origin", "").partition("://")[2] not in (
+                "",
+                request.host,
+            )
+            if is_foreign:
+                raise ApiError(403, "cross_origin", "This page is closed to other origins.")
+            return
+        given = _password(request.headers.get("authorization", ""))
+        if not hmac.compare_digest(
+            _sha256(given).hex(), key_hash(self._admin_token.get_secret_value())
+        ):
+            message = "Send the admin token as a bearer token, or as the password of any user."
+            refusal = ApiError(401, "invalid_admin_token", message)
+            refusal.headers["WWW-Authenticate"] = 'Basic realm="tokenweir"'
+            raise refusal
+
+    def _client_address(
+        self, request: web.BaseRequest
+    ) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+        """The nearest hop that is not one of our own proxies. A client can forge those beyond."""
+        hops = ",".join([*request.headers.getall("x-forwarded-for", ()), request.remote or ""])
+        for hop in reversed(hops.split(",")):
+            try:
+                address = ipaddress.ip_address(hop.strip())
+            except ValueError:
+                return None
+            address = getattr(address, "ipv4_mapped", None) or address
+            if not any(address in network for network in self._trusted):
+                break
+        return address
+
+    def _owner(self, credentials: list[str]) -> App | None:
+        for credential in filter(None, credentials):
+            if app := self._by_key.get(_sha256(_bare(credential)).hex()):
+                return app
+        return None
+
+
+def key_hash(configured: str) -> str:
+    if configured.startswith(HASHED):
+        return configured.removeprefix(HASHED).lower()
+    return _sha256(configured).hex()
+
+
+def _bare(credential: str) -> str:
+    return credential[7:].strip() if credential[:7].lower() == "bearer " else credential
+
+
+def _password(authorization: str) -> str:
+    """A browser can send only a user and a password."""
+    if authorization[:6].lower() != "basic ":
+        return _bare(authorization)
+    try:
+        return base64.b64decode(authorization[6:]).decode().partition(":")[2]
+    except ValueError:
+        return ""
+
+
+def _sha256(text: str) -> bytes:
+    return hashlib.sha256(text.encode(errors="surrogateescape")).digest()
+
+
+def _build_app(config: Config, name: str) -> App:
+    settings = config.apps.get(name) or AppSettings()
+    owners, own_share = (("app", name), ("team", settings.team)), settings.holdout_percent
+    return App(
+        name,
+        settings,
+        [budget for budget in config.budgets() if budget[:2] in owners],
+        alert_tokens=config.alert_tokens_for(name),
+        holdout_percent=config.holdout_percent if own_share is None else own_share,
+        chain=config.chain_for(name),
+        scenes={scene: config.chain_for(name, scene) for scene in settings.scenes},
+    )

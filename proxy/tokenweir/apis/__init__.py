@@ -1,0 +1,1 @@
+"""Reads, writes and translates Chat Completions, Responses and Messages. No network."""

@@ -1,0 +1,115 @@
+"""Chat Completions requests, behind the conversation view."""
+
+import re
+from typing import Any
+
+from tokenweir.apis.raw_json import encode
+from tokenweir.apis.requests import (
+    RequestDialect,
+    build_message,
+    mapping,
+    parse_any_number,
+    set_field,
+    shared_options,
+    typed,
+)
+from tokenweir.vendors.profiles import CAP_FIELDS, Profile
+from tokenweir_policies.core.conversation import Conversation, Message, Options, ToolCall
+
+_SIGNED = re.compile(
+    rb'"(?:signature|thought_signature|encrypted_content)"\s*:\s*"[^"]'
+    rb'|"(?:redacted_thinking|reasoning\.encrypted)"'
+)
+# No canned reply and no other model can stand in for what these ask.
+_NEED_THE_MODEL = frozenset(
+    "logprobs top_logprobs logit_bias audio prediction web_search_options models grammar "
+    "json_schema guided_json guided_regex guided_choice guided_grammar structured_outputs".split()
+)
+_USUAL_THINKING_TOKENS = 12_000
+
+
+class ChatDialect(RequestDialect):
+    messages_field = "messages"
+    preamble_fields = ("tools", "functions", "response_format")
+    option_fields = _NEED_THE_MODEL.union(
+        CAP_FIELDS,
+        "stream n temperature reasoning_effort reasoning verbosity response_format tool_choice "
+        "function_call modalities thinking enable_thinking thinking_budget".split(),
+    )
+
+    def question(self, instructions: str, text: str, cap: int, profile: Profile) -> dict[str, Any]:
+        messages = [{"role": "system", "content": instructions}, {"role": "user", "content": text}]
+        return {"messages": messages, profile.cap_field: cap}
+
+    def _read_message(self, raw: bytes) -> Message:
+        fields = parse_any_number(raw)
+        if not isinstance(fields, dict) or not isinstance(role := fields.get("role"), str):
+            raise TypeError("it must be an object with a `role`")
+        return build_message(
+            raw,
+            role,
+            fields.get("content"),
+            attachments=[fields[name] for name in ("audio", "images") if fields.get(name)],
+            calls=read_calls(fields) if role == "assistant" else (),
+            call_id=str(fields.get("tool_call_id") or fields.get("name") or ""),
+            has_reasoning="reasoning_content" in fields,
+            is_signed=role == "assistant" and bool(_SIGNED.search(raw)),
+        )
+
+    def _read_options(self, values: dict[str, Any]) -> Options:
+        options = shared_options(values, mapping(values.get("response_format")))
+        caps = [cap for name in CAP_FIELDS if (cap := typed(values.get(name), int)) and cap > 0]
+        choices = max(1, typed(values.get("n"), int) or 1)
+        is_special = any(values.get(name) for name in _NEED_THE_MODEL)
+        return options._replace(
+            choices=choices,
+            max_tokens=min(caps, default=None),
+            effort=typed(values.get("reasoning_effort"), str) or options.effort,
+            thinking_tokens=_thinking_tokens(values),
+            verbosity=typed(values.get("verbosity"), str),
+            needs_model=is_special or choices > 1 or values.get("modalities", ["text"]) != ["text"],
+        )
+
+    def _write_options(
+        self, fields: dict[str, Any], prompt: Conversation, profile: Profile
+    ) -> None:
+        options, adjusted = prompt.options, prompt.adjusted
+        if "max_tokens" in adjusted and options.max_tokens:
+            for name in CAP_FIELDS:
+                set_field(fields, name, options.max_tokens if name == profile.cap_field else None)
+        if "effort" in adjusted:
+            is_nested = "reasoning" in fields and "reasoning_effort" not in fields
+            set_field(
+                fields, "reasoning.effort" if is_nested else "reasoning_effort", options.effort
+            )
+        if "verbosity" in adjusted:
+            set_field(fields, "verbosity", options.verbosity)
+        if "tool_choice" in adjusted and prompt.preamble.tools:
+            fields["tool_choice" if "tools" in fields else "function_call"] = options.tool_choice
+
+
+def _thinking_tokens(values: dict[str, Any]) -> int | None:
+    thinking, reasoning = mapping(values.get("thinking")), mapping(values.get("reasoning"))
+    switches = values.get("enable_thinking"), thinking.get("type"), reasoning.get("enabled")
+    if False in switches or "disabled" in switches:
+        return 0
+    budget = thinking.get("budget_tokens") or values.get("thinking_budget")
+    is_on = any(switches) and "reasoning_effort" not in values and "effort" not in reasoning
+    usual = _USUAL_THINKING_TOKENS if is_on else None
+    return typed(budget or reasoning.get("max_tokens"), int) or usual
+
+
+def read_calls(message: dict[str, Any]) -> tuple[ToolCall, ...]:
+    calls = message.get("tool_calls") or []
+    if isinstance(legacy := message.get("function_call"), dict):
+        calls = [{"id": legacy.get("name"), "function": legacy}]
+    if not isinstance(calls, list) or not all(isinstance(call, dict) for call in calls):
+        raise TypeError("`tool_calls` must be an array of objects")
+    return tuple(map(_read_call, calls))
+
+
+def _read_call(call: dict[str, Any]) -> ToolCall:
+    tool = mapping(call.get("function") or call.get("custom"))
+    arguments = tool.get("arguments") or tool.get("input") or ""
+    text = arguments if isinstance(arguments, str) else encode(arguments).decode()
+    return ToolCall(str(call.get("id") or ""), str(tool.get("name") or ""), text)

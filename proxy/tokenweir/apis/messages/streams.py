@@ -1,0 +1,31 @@
+"""Reads the usage of a Messages stream as it goes by."""
+
+import re
+from contextlib import suppress
+
+from tokenweir.apis.replies import UNREADABLE, EventStream, parsed_events, split_events
+from tokenweir.apis.usage import ReportedUsage
+
+_WRITTEN = re.compile(rb'"(?:text|thinking|partial_json)": ?"((?:[^"\\]++|\\.)*+)')
+_BYTES_PER_TOKEN = 4
+
+
+class MessagesStream(EventStream):
+    """Each count is the total so far. Output is counted only at the end, so until then we guess."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._written = 0
+
+    def _read(self, events: bytes) -> bytes:
+        for event in split_events(events) if b'"usage"' in events else ():
+            with suppress(*UNREADABLE):
+                for data in parsed_events(event):
+                    counts = data.get("message", data)["usage"]
+                    known = {name: count for name, count in counts.items() if count is not None}
+                    reported = (self.usage_report.reported or {}) | known
+                    self.usage_report = ReportedUsage(reported, is_estimate="message" in data)
+        if self.usage_report.is_estimate and self.usage_report.reported:
+            self._written += sum(map(len, _WRITTEN.findall(events)))
+            self.usage_report.reported["output_tokens"] = 1 + self._written // _BYTES_PER_TOKEN
+        return events

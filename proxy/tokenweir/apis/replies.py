@@ -1,0 +1,113 @@
+"""What the proxy needs from an API's replies, and the framing that all streams share."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from msgspec import Raw
+
+from tokenweir.apis.raw_json import decode_leniently
+from tokenweir.apis.requests import parse
+from tokenweir.apis.usage import ReportedUsage
+from tokenweir.http.errors import ApiError
+from tokenweir_policies.core.conversation import Choice, Conversation, tokens_of
+
+EVENT_STREAM = "text/event-stream"
+
+_EVENT = re.compile(rb"(?:[^\r\n]++(?:\r\n|\n|\r|\Z))*+(?:\r\n|\n|\r|\Z)")
+_DATA = re.compile(rb"(?:^|(?<=\r))data: ?([^\r\n]*)", re.MULTILINE)
+_EVENT_ENDS = (b"\n\n", b"\r\n\r\n", b"\r\r")
+
+split_events = _EVENT.findall
+
+
+def data_of(event: bytes) -> bytes:
+    return b"\n".join(_DATA.findall(event))
+
+
+def parsed_events(events: bytes) -> Iterator[dict[str, Any]]:
+    for event in split_events(events):
+        if (data := data_of(event)).startswith(b"{"):
+            yield decode_leniently(parse, data)[0]
+
+
+class EventStream(ABC):
+    """Hands on whole events as soon as they are complete, however the network cut them."""
+
+    def __init__(self) -> None:
+        self.usage_report = ReportedUsage()
+        self.events = 0
+        self.is_done = self.has_failed = False
+        self._pending = bytearray()
+
+    @abstractmethod
+    def _read(self, events: bytes) -> bytes:
+        """Takes note of whole events, and returns what the client should get of them."""
+
+    def error_event(self, error: ApiError) -> bytes:
+        return b"data: %b\n\n" % error.body()
+
+    @property
+    def has_ended(self) -> bool:
+        """The vendor said that the reply is over, or why it failed."""
+        return self.is_done or self.has_failed
+
+    @property
+    def pending_bytes(self) -> int:
+        return len(self._pending)
+
+    def feed(self, chunk: bytes) -> bytes:
+        pending = self._pending
+        if not pending and chunk.endswith(_EVENT_ENDS):
+            return self._read(chunk)
+        searched = max(0, len(pending) - 3)
+        pending += chunk
+        found = ((pending.rfind(end, searched), len(end)) for end in _EVENT_ENDS)
+        whole = max((at + length for at, length in found if at >= 0), default=0)
+        events = bytes(pending[:whole])
+        del pending[:whole]
+        return self._read(events)
+
+    def finish(self) -> bytes:
+        """What is left when the upstream closes, unless it is half an event of a broken reply."""
+        rest = self._read(bytes(self._pending))
+        self._pending.clear()
+        return rest if self.has_ended else b""
+
+
+class ReplyDialect(ABC):
+    """Methods that read a reply's content raise `UNREADABLE` if it has not the API's shape."""
+
+    @abstractmethod
+    def choices(self, reply: bytes) -> list[Choice]: ...
+
+    @abstractmethod
+    def edit(self, reply: bytes, old: Sequence[Choice], new: Sequence[Choice]) -> bytes: ...
+
+    @abstractmethod
+    def compose(self, request: Conversation, text: str) -> bytes:
+        """A reply that no model wrote."""
+
+    @abstractmethod
+    def usage_request(self, fields: Mapping[str, Raw]) -> dict[str, Raw]:
+        """The fields that make a stream report its usage, unless it will anyway."""
+
+    @abstractmethod
+    def stream_reader(self, request: Conversation, *, hide_usage: bool) -> EventStream: ...
+
+    @abstractmethod
+    def from_events(self, events: bytes) -> bytes: ...
+
+    @abstractmethod
+    def to_events(self, request: Conversation, reply: bytes) -> bytes: ...
+
+    def count_output(self, reply: bytes) -> int:
+        """The tokens that the model wrote. 0 if the reply is unreadable."""
+        with suppress(*UNREADABLE):
+            return sum(map(tokens_of, self.choices(reply)))
+        return 0
+
+
+UNREADABLE = (ValueError, TypeError, LookupError, AttributeError, RecursionError)

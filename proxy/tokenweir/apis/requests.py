@@ -1,0 +1,356 @@
+"""What the request dialects share: reading each part once, and editing only what is named."""
+
+import dataclasses
+import hashlib
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, ClassVar, TypeVar, cast
+
+import msgspec
+from msgspec import Raw
+
+from tokenweir.apis.raw_json import JSON_ERRORS, encode, read_field, split_array, split_object
+from tokenweir.http.errors import bad_request
+from tokenweir.vendors.profiles import Profile
+from tokenweir_policies.core.conversation import (
+    Conversation,
+    Message,
+    Options,
+    Preamble,
+    Role,
+    Tool,
+    ToolCall,
+)
+from tokenweir_policies.core.memo import Memo, offload, offload_scan
+from tokenweir_policies.core.tokens import count_tokens
+
+T = TypeVar("T")
+
+MAX_MESSAGES = 50_000
+MAX_MODEL_CHARS = 256
+ROLES: dict[str, Role] = {
+    "system": "system",
+    "developer": "system",
+    "user": "user",
+    "assistant": "assistant",
+    "tool": "tool",
+    "function": "tool",
+}
+
+MESSAGE_OVERHEAD_TOKENS = 4
+_ATTACHMENT_TOKENS = 800
+_MARKER_FIELDS = ("cache_control", "prompt_cache_breakpoint")
+_MARKER = Raw(b'{"type":"ephemeral"}')
+_HAS_MARKER = re.compile(rb'"(?:cache_control|prompt_cache_breakpoint)"\s*:\s*\{')
+_THINKING_PARTS = ("thinking", "redacted_thinking", "refusal")
+_TOOL_LISTS = ("tools", "functions")
+_NEED_TOOLS = ("tool_choice", "parallel_tool_calls", "function_call")
+_NO_OPTIONS = Options()
+
+parse = msgspec.json.Decoder().decode
+parse_any_number = msgspec.json.Decoder(float_hook=str).decode
+
+
+class RequestDialect(ABC):
+    """Reads each distinct message once, however many requests resend it."""
+
+    messages_field: ClassVar[str]
+    preamble_fields: ClassVar[tuple[str, ...]]
+    option_fields: ClassVar[frozenset[str]]
+
+    def __init__(self, memory_bytes: int = 128 * 2**20) -> None:
+        # A message also holds its text, and whatever the policies derive from it.
+        self._messages = Memo[bytes, Message](memory_bytes, lambda raw, _: 4 * len(raw) + 800)
+        self._preambles = Memo[bytes, Preamble](
+            memory_bytes // 4, lambda raw, _: 4 * len(raw) + 500
+        )
+        self._options = Memo[bytes, Options](memory_bytes // 16, lambda raw, _: 2 * len(raw) + 400)
+
+    @abstractmethod
+    def _read_message(self, raw: bytes) -> Message: ...
+
+    @abstractmethod
+    def _read_options(self, values: dict[str, Any]) -> Options: ...
+
+    @abstractmethod
+    def _write_options(
+        self, fields: dict[str, Any], prompt: Conversation, profile: Profile
+    ) -> None:
+        """Spells out the options that policies have set."""
+
+    @abstractmethod
+    def question(self, instructions: str, text: str, cap: int, profile: Profile) -> dict[str, Any]:
+        """The fields of a call of our own."""
+
+    def can_read(self, fields: Mapping[str, Raw]) -> bool:
+        """False for a valid request that shows no conversation."""
+        return True
+
+    def _split_messages(self, fields: Mapping[str, Raw]) -> list[bytes]:
+        return list(map(bytes, split_array(fields[self.messages_field])))
+
+    def _text_field(self, fields: Mapping[str, Raw]) -> str:
+        return "content"
+
+    def _text_part(self, message: Message, text: Raw) -> dict[str, Raw]:
+        return {"type": Raw(b'"text"'), "text": text}
+
+    async def read(self, fields: Mapping[str, Raw]) -> Conversation:
+        model, name = read_field(fields, "model", str), self.messages_field
+        if not model or len(model) > MAX_MODEL_CHARS:
+            raise bad_request("`model` must be the name of a model.", "model")
+        raws, messages = await offload_scan(
+            len(fields.get(name, b"")), lambda: self._look_up(fields)
+        )
+        if not all(messages):
+            unseen = [at for at, message in enumerate(messages) if message is None]
+            size = sum(len(raws[at]) + 100 for at in unseen)
+            await offload(size, lambda: self._fill(messages, raws, unseen))
+        key = self._preamble_key(fields)
+        preamble = self._preambles.get(key) or await offload(
+            len(key), lambda: self._preamble(fields)
+        )
+        return Conversation(
+            self, model, fields, preamble, cast("list[Message]", messages), self._options_of(fields)
+        )
+
+    def _look_up(self, fields: Mapping[str, Raw]) -> tuple[list[bytes], list[Message | None]]:
+        try:
+            raws = self._split_messages(fields)
+        except (*JSON_ERRORS, KeyError):
+            raws = []
+        if not 0 < len(raws) <= MAX_MESSAGES:
+            name = self.messages_field
+            raise bad_request(f"`{name}` must be an array of 1 to {MAX_MESSAGES:,} messages.", name)
+        return raws, self._messages.get_many(raws)
+
+    def write(self, prompt: Conversation, profile: Profile) -> dict[str, Any]:
+        messages = Raw(b"[%b]" % b",".join([message.raw for message in prompt.messages]))
+        fields: dict[str, Any] = {**prompt.fields, self.messages_field: messages}
+        if adjusted := prompt.adjusted:
+            if "model" in adjusted:
+                fields["model"] = prompt.model
+            if "temperature" in adjusted:
+                fields["temperature"] = prompt.options.temperature
+            if prompt.options.skips_cache:
+                fields["prompt_cache_options"] = {"mode": "explicit"}
+            self._write_options(fields, prompt, profile)
+        return fields
+
+    def compose(self, role: Role, text: str, *, with_reasoning: bool = False) -> Message:
+        # A vendor that returns its reasoning can insist on the field in every assistant message.
+        reasoning = {"reasoning_content": ""} if with_reasoning else {}
+        return self._message(encode({"role": role, "content": text, **reasoning}))
+
+    def edit_text(self, message: Message, edit: Callable[[str], str]) -> Message:
+        fields = split_object(message.raw)
+        if (text := read_field(fields, self._text_field(fields), str)) is not None:
+            edited = edit(text)
+            return message if edited == text else self._with_content(fields, edited)
+        parts, is_changed = self._parts(fields), False
+        for part in parts:
+            text = read_field(part, "text", str)
+            if text is not None and (edited := edit(text)) != text:
+                part["text"], is_changed = Raw(encode(edited)), True
+        return self._with_content(fields, parts) if is_changed else message
+
+    def replace_text(self, message: Message, text: str) -> Message:
+        return self._with_content(split_object(message.raw), text)
+
+    def append_text(self, message: Message, text: str) -> Message:
+        fields = split_object(message.raw)
+        if parts := self._parts(fields):
+            return self._with_content(fields, [*parts, self._text_part(message, Raw(encode(text)))])
+        return self._with_content(fields, f"{message.text}\n\n{text}".lstrip("\n"))
+
+    def mark_for_cache(self, message: Message) -> Message | None:
+        if _MARKER_FIELDS not in message.derived:
+            message.derived[_MARKER_FIELDS] = self._marked(message)
+        marked: Message | None = message.derived[_MARKER_FIELDS]
+        return marked
+
+    def keep_tools(self, prompt: Conversation, names: Collection[str]) -> Conversation:
+        fields, tools = dict(prompt.fields), iter(prompt.preamble.tools)
+        for name in _TOOL_LISTS:
+            listed = read_field(fields, name, list[Raw]) or []
+            if kept := [raw for raw in listed if next(tools).name in names]:
+                fields[name] = Raw(encode(kept))
+            else:
+                fields.pop(name, None)
+        if not names:
+            fields = {name: raw for name, raw in fields.items() if name not in _NEED_TOOLS}
+        return dataclasses.replace(prompt, fields=fields, preamble=self._preamble(fields))
+
+    def _marked(self, message: Message) -> Message | None:
+        """Vendors refuse a marker on empty text and on thinking."""
+        fields = split_object(message.raw)
+        name, parts = self._text_field(fields), self._parts(fields)
+        if read_field(fields, name, str) is not None:
+            parts = [self._text_part(message, fields[name])]
+        if not parts or read_field(parts[-1], "type", str) in _THINKING_PARTS:
+            return None
+        if "text" in parts[-1] and not (read_field(parts[-1], "text", str) or "").strip():
+            return None
+        parts[-1]["cache_control"] = _MARKER
+        raw = encode({**fields, name: parts})
+        return dataclasses.replace(message, raw=raw, has_marker=True, derived={})
+
+    def _parts(self, fields: Mapping[str, Raw]) -> list[dict[str, Raw]]:
+        return read_field(fields, self._text_field(fields), list[dict[str, Raw]]) or []
+
+    def _with_content(self, fields: dict[str, Raw], content: object) -> Message:
+        return self._message(encode({**fields, self._text_field(fields): content}))
+
+    def _message(self, raw: bytes) -> Message:
+        return self._messages.get(raw) or self._messages.put(raw, self._read_message(raw))
+
+    def _fill(self, messages: list[Message | None], raws: list[bytes], unseen: list[int]) -> None:
+        for at in unseen:
+            try:
+                messages[at] = self._message(raws[at])
+            except (*JSON_ERRORS, TypeError) as error:
+                where = f"{self.messages_field}[{at}]"
+                raise bad_request(f"`{where}` is not a valid message: {error}.", where) from None
+
+    def _options_of(self, fields: Mapping[str, Raw]) -> Options:
+        given = {name: raw for name, raw in fields.items() if name in self.option_fields}
+        if not given:
+            return _NO_OPTIONS
+        key = encode(given)
+        if (options := self._options.get(key)) is None:
+            try:
+                values = {name: value for name, value in parse(key).items() if value is not None}
+            except JSON_ERRORS:
+                return Options(needs_model=True)  # the vendor will say what is wrong
+            options = self._options.put(key, self._read_options(values))
+        return options
+
+    def _preamble_key(self, fields: Mapping[str, Raw]) -> bytes:
+        names = (*self.preamble_fields, "cache_control", "prompt_cache_options")
+        return b"".join(
+            [b"%b%b" % (name.encode(), fields[name]) for name in names if name in fields]
+        )
+
+    def _preamble(self, fields: Mapping[str, Raw]) -> Preamble:
+        key = self._preamble_key(fields)
+        return self._preambles.get(key) or self._preambles.put(key, self._read_preamble(fields))
+
+    def _read_preamble(self, fields: Mapping[str, Raw]) -> Preamble:
+        try:
+            parts = {n: parse_any_number(fields[n]) for n in self.preamble_fields if n in fields}
+            tools: list[Tool] = []
+            for name in _TOOL_LISTS:
+                if isinstance(parts.get(name), list):
+                    tools += map(_read_tool, split_array(fields[name]))
+                    parts[name] = [mapping(each).get("function", each) for each in parts[name]]
+            text = b"".join(encode(part) for part in parts.values() if part)
+        except JSON_ERRORS as error:
+            raise bad_request(
+                f"The tools or the response format cannot be read: {error}."
+            ) from None
+        places_markers = "cache_control" in fields or "prompt_cache_options" in fields
+        return Preamble(
+            hashlib.sha256(text).digest(),
+            count_tokens(text.decode()),
+            text.decode(),
+            tuple(tools),
+            has_marker=places_markers or bool(_HAS_MARKER.search(fields.get("tools", b""))),
+        )
+
+
+def _read_tool(raw: Raw) -> Tool:
+    fields = split_object(raw) if bytes(raw).startswith(b"{") else {}
+    is_function = read_field(fields, "type", str) in ("function", None)
+    inner = read_field(fields, "function" if is_function else "custom", dict[str, Raw]) or fields
+    schema = bytes(inner.get("parameters", b"{}")) if is_function else None
+    return Tool(read_field(inner, "name", str) or "", schema)
+
+
+def build_message(
+    raw: bytes,
+    wire_role: str,
+    content: Any,
+    *,
+    attachments: Collection[Any] = (),
+    calls: tuple[ToolCall, ...] = (),
+    call_id: str = "",
+    has_reasoning: bool = False,
+    is_signed: bool = False,
+) -> Message:
+    text, attached = read_content(content)
+    attached += attachments
+    spoken = text + "".join(f" {call.name} {call.arguments}" for call in calls)
+    identity = encode((wire_role, text, calls, call_id, attached))
+    return Message(
+        raw,
+        ROLES.get(wire_role, "system"),  # an unknown role is kept verbatim, as instructions are
+        text,
+        count_tokens(spoken) + MESSAGE_OVERHEAD_TOKENS + _ATTACHMENT_TOKENS * len(attached),
+        hashlib.sha256(identity).digest()[:16],
+        calls,
+        call_id,
+        has_attachment=bool(attached),
+        has_marker=bool(_HAS_MARKER.search(raw)),
+        has_reasoning=has_reasoning,
+        is_signed=is_signed,
+    )
+
+
+def read_content(content: Any) -> tuple[str, list[Any]]:
+    """The text, and the parts that are not text."""
+    if content is None or isinstance(content, str):
+        return content or "", []
+    texts, attachments = [], []
+    for part in content if isinstance(content, list) else [content]:
+        if not isinstance(part, dict):
+            attachments.append(part)
+        elif isinstance(part.get("text"), str) and isinstance(content, list):
+            texts.append(part["text"])
+        elif part.get("type") not in _THINKING_PARTS:
+            attachments.append({key: part[key] for key in part if key not in _MARKER_FIELDS})
+    return "\n".join(texts), attachments
+
+
+def typed(value: Any, kind: type[T]) -> T | None:
+    """A client's value if it has the usual type. Judging any other is the vendor's business."""
+    return value if type(value) is kind else None
+
+
+def mapping(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def shared_options(values: dict[str, Any], output_format: dict[str, Any]) -> Options:
+    """The options that both APIs spell alike."""
+    choice = values.get("tool_choice", values.get("function_call", "auto"))
+    allowed = mapping(mapping(choice).get("allowed_tools", choice))
+    mode = allowed.get("mode", "required") if isinstance(choice, dict) else choice
+    named = [mapping(each) for each in typed(allowed.get("tools"), list) or [choice]]
+    names = [
+        mapping(each.get("function") or each.get("custom") or each).get("name") for each in named
+    ]
+    schema = mapping(output_format.get("json_schema", output_format)).get("schema")
+    temperature = values.get("temperature")
+    return Options(
+        is_stream=values.get("stream") is True,
+        temperature=temperature if type(temperature) in (int, float) else None,
+        effort=typed(mapping(values.get("reasoning")).get("effort"), str),
+        wants_json=output_format.get("type") in ("json_object", "json_schema"),
+        schema=encode(schema) if isinstance(schema, dict) else None,
+        tool_choice=mode if mode in ("auto", "none") else "required",
+        named_tools=tuple(name for name in names if isinstance(name, str)),
+    )
+
+
+def set_field(fields: dict[str, Any], path: str, value: object) -> None:
+    """Sets a field such as `reasoning.effort`. None removes it."""
+    name, _, inner_name = path.partition(".")
+    if inner_name:
+        inner: dict[str, Any] = read_field(fields, name, dict[str, Raw]) or {}
+        set_field(inner, inner_name, value)
+        value = Raw(encode(inner)) if inner else None
+    if value is None:
+        fields.pop(name, None)
+    else:
+        fields[name] = value

@@ -1,0 +1,77 @@
+"""The vendor does not know the ids of our own answers, so we put their text in their place."""
+
+from collections.abc import Mapping
+
+from msgspec import Raw
+
+from tokenweir.apis.raw_json import (
+    JSON_ERRORS,
+    encode,
+    join_body,
+    read_field,
+    split_array,
+    split_body,
+    split_object,
+)
+from tokenweir.apis.requests import parse
+from tokenweir.apis.responses.requests import input_items
+from tokenweir.http.errors import ApiError, bad_request
+from tokenweir_policies.core.conversation import Conversation
+from tokenweir_policies.core.policy import Store
+from tokenweir_policies.core.records import store_key
+
+LOCAL = "_tw0"
+_MARK, _PREVIOUS = LOCAL.encode(), "previous_response_id"
+
+
+class LocalIds:
+    def remember(self, request: Conversation, reply: bytes, store: Store, scope: bytes) -> None:
+        if read_field(request.fields, "store", bool) is False:
+            return
+        whole = parse(reply)
+        [message] = whole["output"]
+        said = encode({"role": "assistant", "content": message["content"][0]["text"]})
+        store.put(_key(scope, message["id"]), said)
+        store.put(_key(scope, whole["id"]), _array([*input_items(request.fields), said]))
+
+    async def resolve(self, body: bytes, store: Store, scope: bytes) -> bytes:
+        if _MARK not in body:
+            return body
+        fields, has_stand_ins = split_body(body)
+        try:
+            given = input_items(fields) if "input" in fields else []
+            items = [await _resolve_item(item, store, scope) for item in given]
+        except JSON_ERRORS:
+            raise bad_request("`input` must be a text or an array of items.", "input") from None
+        if (previous := _local_id(fields, _PREVIOUS)) is not None:
+            [earlier] = await store.get_many([_key(scope, previous)])
+            if earlier is None:
+                message = "The previous response was not found. It may have expired."
+                raise ApiError(400, "previous_response_not_found", message, _PREVIOUS)
+            items[:0] = map(bytes, split_array(earlier))
+            del fields[_PREVIOUS]
+        if items == given:
+            return body
+        return join_body(fields | {"input": Raw(_array(items))}, has_stand_ins)
+
+
+async def _resolve_item(item: bytes, store: Store, scope: bytes) -> bytes:
+    if _MARK not in item or (name := _local_id(fields := split_object(item), "id")) is None:
+        return item
+    if "content" in fields:
+        return encode({key: fields[key] for key in fields if key not in ("id", "status")})
+    [said] = await store.get_many([_key(scope, name)])
+    return said or b""  # a canned line that has expired is not worth a failed request
+
+
+def _local_id(fields: Mapping[str, Raw], name: str) -> str | None:
+    given = read_field(fields, name, str) or ""
+    return given if given.startswith((f"resp{LOCAL}", f"msg{LOCAL}")) else None
+
+
+def _key(scope: bytes, name: str) -> bytes:
+    return store_key(scope, b"local", name.encode())
+
+
+def _array(items: list[bytes]) -> bytes:
+    return b"[%b]" % b",".join(filter(None, items))

@@ -1,0 +1,150 @@
+"""Responses requests, behind the conversation view. Each input item is one message."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec import Raw
+
+from tokenweir.apis.raw_json import encode, read_field, split_array, split_object
+from tokenweir.apis.requests import (
+    RequestDialect,
+    build_message,
+    mapping,
+    parse_any_number,
+    set_field,
+    shared_options,
+    typed,
+)
+from tokenweir.vendors.profiles import Profile
+from tokenweir_policies.core.conversation import Conversation, Message, Options, Role, ToolCall
+
+# `instructions` joins the view as a leading message with this role, and leaves it when written.
+_INSTRUCTIONS = b'{"role":"(instructions)"'
+_HIDING = ("previous_response_id", "conversation", "prompt", "background", "context_management")
+_STAND_FOR_HISTORY = ("item_reference", "compaction")
+CALLS = ("function_call", "custom_tool_call")
+_RESULTS = ("function_call_output", "custom_tool_call_output")
+
+
+class ResponsesDialect(RequestDialect):
+    messages_field = "input"
+    preamble_fields = ("tools", "text")
+    option_fields = frozenset(_HIDING).union(
+        "stream max_output_tokens temperature reasoning text tool_choice top_logprobs store".split()
+    )
+
+    def question(self, instructions: str, text: str, cap: int, profile: Profile) -> dict[str, Any]:
+        return {
+            "instructions": instructions,
+            "input": text,
+            "max_output_tokens": cap,
+            "store": False,
+        }
+
+    def can_read(self, fields: Mapping[str, Raw]) -> bool:
+        is_shown = "model" in fields and bytes(fields.get("input", b"[]")) not in (b"[]", b"null")
+        return is_shown or not any(name in fields for name in (*_HIDING, "instructions"))
+
+    async def read(self, fields: Mapping[str, Raw]) -> Conversation:
+        request = await super().read(fields)
+        if any(message.call_id in _STAND_FOR_HISTORY for message in request.messages):
+            return dataclasses.replace(
+                request, options=request.options._replace(has_hidden_history=True)
+            )
+        return request
+
+    def write(self, prompt: Conversation, profile: Profile) -> dict[str, Any]:
+        first, *rest = prompt.messages
+        if not first.is_field:
+            fields = super().write(prompt, profile)
+            if _has_instructions(fields):
+                del fields["instructions"]
+            return fields
+        fields = super().write(prompt.with_messages(rest), profile)
+        return fields | {"instructions": split_object(first.raw)["content"]}
+
+    def compose(self, role: Role, text: str, *, with_reasoning: bool = False) -> Message:
+        # As an item, ours would pile up in a history that the vendor holds.
+        wire_role = "(instructions)" if role == "system" else role
+        return self._message(encode({"role": wire_role, "content": text}))
+
+    def _split_messages(self, fields: Mapping[str, Raw]) -> list[bytes]:
+        items = input_items(fields)
+        if _has_instructions(fields):
+            items.insert(0, b'%b,"content":%b}' % (_INSTRUCTIONS, fields["instructions"]))
+        return items
+
+    def _text_field(self, fields: Mapping[str, Raw]) -> str:
+        return "output" if "output" in fields else "content"
+
+    def _text_part(self, message: Message, text: Raw) -> dict[str, Raw]:
+        kind = b'"output_text"' if message.role == "assistant" else b'"input_text"'
+        return {"type": Raw(kind), "text": text}
+
+    def _marked(self, message: Message) -> Message | None:
+        if message.is_field:
+            message = self._message(encode({"role": "system", "content": message.text}))
+        return super()._marked(message) if message.text else None
+
+    def _read_message(self, raw: bytes) -> Message:
+        item = parse_any_number(raw)
+        if not isinstance(item, dict) or not item.keys() & {"role", "type", "id"}:
+            raise TypeError("it must be an object with a `role` or a `type`")
+        kind = str(item.get("type") or ("message" if "role" in item else "item_reference"))
+        if kind == "message":
+            role = str(item.get("role"))
+            if raw.startswith(_INSTRUCTIONS):
+                return dataclasses.replace(
+                    build_message(raw, "system", item["content"]), is_field=True
+                )
+            return build_message(raw, role, item.get("content"))
+        if kind in CALLS:
+            return build_message(raw, "assistant", None, calls=(read_call(item),))
+        if kind in _RESULTS:
+            return build_message(raw, "tool", item.get("output"), call_id=str(item.get("call_id")))
+        if kind == "reasoning":
+            # As part of the assistant's turn, it stays or goes with the item that follows it.
+            return build_message(raw, "assistant", None, call_id=str(item.get("id")))
+        # Whatever else a model or a client's tool did is kept, as an attachment is.
+        role = "tool" if kind.endswith(("_output", "_response")) else "assistant"
+        return build_message(raw, role, None, attachments=[item], call_id=kind)
+
+    def _read_options(self, values: dict[str, Any]) -> Options:
+        text = mapping(values.get("text"))
+        return shared_options(values, mapping(text.get("format")))._replace(
+            max_tokens=max(0, typed(values.get("max_output_tokens"), int) or 0) or None,
+            verbosity=typed(text.get("verbosity"), str),
+            needs_model=bool(values.get("top_logprobs")),
+            has_hidden_history=any(values.get(name) for name in _HIDING),
+            is_unstored=values.get("store") is False,
+            is_deferred=bool(values.get("background")),
+        )
+
+    def _write_options(
+        self, fields: dict[str, Any], prompt: Conversation, profile: Profile
+    ) -> None:
+        options, adjusted = prompt.options, prompt.adjusted
+        if "max_tokens" in adjusted and options.max_tokens:
+            fields["max_output_tokens"] = options.max_tokens
+        if "effort" in adjusted:
+            set_field(fields, "reasoning.effort", options.effort)
+        if "verbosity" in adjusted:
+            set_field(fields, "text.verbosity", options.verbosity)
+        if "tool_choice" in adjusted and prompt.preamble.tools:
+            fields["tool_choice"] = options.tool_choice
+
+
+def _has_instructions(fields: Mapping[str, Raw]) -> bool:
+    return bytes(fields.get("instructions", b"")).startswith(b'"')
+
+
+def input_items(fields: Mapping[str, Raw]) -> list[bytes]:
+    if read_field(fields, "input", str) is not None:
+        return [b'{"role":"user","content":%b}' % fields["input"]]
+    return list(map(bytes, split_array(fields["input"])))
+
+
+def read_call(item: dict[str, Any]) -> ToolCall:
+    arguments = item.get("arguments") or item.get("input") or ""
+    return ToolCall(str(item.get("call_id")), str(item.get("name")), str(arguments))

@@ -1,0 +1,120 @@
+"""What the accounts read from a reply of any API, without building the rest of it."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+
+from tokenweir.apis.raw_json import JSON_ERRORS, decode_leniently
+from tokenweir.vendors.profiles import USAGE_FIELDS
+from tokenweir_policies.core.costs import Usage
+
+Paths = Sequence[Sequence[Sequence[str]]]
+"""For each count of a `Usage`, the places to look."""
+
+
+class ReportedUsage(NamedTuple):
+    """What a reply says of itself."""
+
+    reported: dict[str, Any] | None = None
+    """Its `usage`, in the vendor's spelling."""
+    service_tier: str | None = None
+    tools: tuple[str, ...] = ()
+    is_cut: bool = False
+    is_estimate: bool = False
+
+
+class _Named(msgspec.Struct, gc=False):
+    type: str | None = None
+    name: str | None = None
+
+
+class _Call(msgspec.Struct, gc=False):
+    function: _Named | None = None
+    custom: _Named | None = None
+
+
+class _Message(msgspec.Struct, gc=False):
+    tool_calls: list[_Call] | None = None
+
+
+class _Choice(msgspec.Struct, gc=False):
+    message: _Message | None = None
+    finish_reason: str | None = None
+
+
+class _Metered(msgspec.Struct, gc=False):
+    usage: dict[str, Any] | None = None
+    service_tier: str | None = None
+    choices: list[_Choice] | None = None
+    output: list[_Named] | None = None
+    status: str | int | None = None
+    response: "_Metered | None" = None
+    """In the last event of a Responses stream."""
+
+
+_USAGE_OBJECT = re.compile(rb'"usage"\s*:\s*\{(?:[^{}]|\{[^{}]*\})*\}')
+_decode = msgspec.json.Decoder(_Metered).decode
+
+
+def read_usage_report(reply: bytes) -> ReportedUsage:
+    """From a whole reply or one event of a stream."""
+    try:
+        metered = decode_leniently(_decode, reply)[0]
+    except JSON_ERRORS:
+        return ReportedUsage()
+    metered = metered.response or metered
+    tools = [item.name for item in metered.output if item.name] if metered.output else []
+    is_cut = metered.status == "incomplete"
+    for choice in metered.choices or ():
+        is_cut |= choice.finish_reason == "length"
+        for call in (choice.message and choice.message.tool_calls) or ():
+            if (tool := call.function or call.custom) and tool.name:
+                tools.append(tool.name)
+    return ReportedUsage(metered.usage, metered.service_tier, tuple(tools), is_cut)
+
+
+def read_usage_tail(tail: bytes) -> ReportedUsage:
+    """From the end of a reply that may have been too large to keep."""
+    report = read_usage_report(tail)
+    if not report.reported and (found := _USAGE_OBJECT.findall(tail)):
+        return read_usage_report(b"{%b}" % found[-1])
+    return report
+
+
+def usage_paths(own: Mapping[Any, str]) -> Paths:
+    listed = [[own[name]] if name in own else USAGE_FIELDS[name] for name in Usage._fields]
+    return [[path.split(".") for path in paths] for paths in listed]
+
+
+KNOWN_PATHS = usage_paths({})
+
+
+def read_usage(reported: dict[str, Any] | None, paths: Paths = KNOWN_PATHS) -> Usage | None:
+    """Each token in one bucket, whatever the vendor claims. None if it reports no input."""
+    if not reported:
+        return None
+    input, cached, written, output, reasoning = [_count(reported, each) for each in paths]
+    if "prompt_tokens" not in reported and not (cached or written):
+        # Anthropic's input leaves these out.
+        cached = _count(reported, [["cache_read_input_tokens"]])
+        written = _count(reported, [["cache_creation_input_tokens"]])
+        input += cached + written
+    total = _count(reported, [["total_tokens"]])
+    # Rerankers report only a total. Gemini leaves thinking out of its output, and bills it.
+    input = input or total - output
+    if input <= 0:
+        return None
+    cached, output = min(input, cached), max(output, total - input)
+    return Usage(input, cached, min(written, input - cached), output, min(output, reasoning))
+
+
+def _count(reported: dict[str, Any], paths: Sequence[Sequence[str]]) -> int:
+    for path in paths:
+        if value := reported.get(path[0]):
+            for name in path[1:]:
+                value = value.get(name) if type(value) is dict else None
+            if value and type(value) in (int, float) and 0 < value < 2**31:
+                return int(value)
+    return 0

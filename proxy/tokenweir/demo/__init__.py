@@ -1,0 +1,1 @@
+"""The demo: a simulated vendor and made-up traffic."""

@@ -1,0 +1,97 @@
+"""Runs the real proxy against the simulated vendor, with a ledger that is thrown away."""
+
+import asyncio
+import logging
+import signal
+import socket
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import aiohttp
+
+from tokenweir.config.model import Config
+from tokenweir.demo import traffic
+from tokenweir.demo.traffic import LARGE, SMALL
+from tokenweir.demo.vendor import SimulatedVendor, filler, on_loopback
+from tokenweir.http import headers
+from tokenweir.server.app import PROXY, Proxy, create_app
+from tokenweir.server.run import listening, on_signal
+from tokenweir.util.threads import in_own_thread
+from tokenweir_policies.core.conversation import Conversation
+from tokenweir_policies.core.costs import CacheRules
+
+NOTICE = "Demo: the vendor, its prices and all of this traffic are simulated."
+
+_WATCHED_SECONDS, _CHECK_SECONDS = 2 * 86_400, 3 * 3600
+
+
+class Clock:
+    """Stands in the past while the sample traffic is sent."""
+
+    past: float | None = None
+
+    def __call__(self) -> float:
+        return self.past or time.time()
+
+
+async def run_demo(listener: socket.socket) -> None:
+    logging.disable(logging.ERROR)  # the dashboard shows the alerts
+    clock, stopping = Clock(), on_signal(signal.SIGINT, signal.SIGTERM)
+    vendor = SimulatedVendor(dict.fromkeys((LARGE, SMALL), CacheRules()), _write, clock)
+    with tempfile.TemporaryDirectory(prefix="tokenweir-demo-") as folder:
+        async with on_loopback(vendor.app()) as vendor_url:
+            config = Config.model_validate(
+                traffic.SETTINGS
+                | {
+                    "upstreams": {
+                        "simulated": {"base_url": f"{vendor_url}/v1", "cheap_model": SMALL}
+                    }
+                }
+                | {"data_dir": Path(folder), "log_requests": False}
+            )
+            app = create_app(config, clock=clock, notice=NOTICE)
+            async with listening(app, config, listener) as site:
+                url = site.name
+                print(f"{NOTICE}\nSending {traffic.DAYS} days of traffic…", file=sys.stderr)
+                await _send_traffic(url, app[PROXY], clock, stopping)
+                print(
+                    f"Open {url}/dashboard\n"
+                    f"Or call {url}/apps/support/v1 with the model {LARGE}. Ctrl-C ends the demo.",
+                    file=sys.stderr,
+                )
+                await stopping.wait()
+
+
+async def _send_traffic(url: str, proxy: Proxy, clock: Clock, stopping: asyncio.Event) -> None:
+    now = time.time()
+    check_at = now - _WATCHED_SECONDS
+    async with aiohttp.ClientSession(url) as http:
+        for number, visit in enumerate(traffic.visits(now)):
+            if stopping.is_set():
+                return
+            labels = {headers.SCENE: visit.scene, headers.SESSION: f"demo-{number}"}
+            ends = [at for at, each in enumerate(visit.messages) if each["role"] == "assistant"]
+            for turn, end in enumerate(end for end in ends if end > visit.earlier):
+                clock.past = min(now, visit.time + turn * visit.pause_seconds)
+                body = {"model": LARGE, "messages": visit.messages[:end], "tools": visit.tools}
+                path = f"/apps/{visit.app}/v1/chat/completions"
+                async with http.post(path, json=body, headers=labels) as reply:
+                    await reply.read()
+                if jobs := proxy.services.jobs.running:
+                    await asyncio.wait(jobs)
+            if visit.time > check_at:
+                check_at = visit.time + _CHECK_SECONDS
+                await _check_alerts(proxy)
+    clock.past = None
+    await _check_alerts(proxy)
+
+
+async def _check_alerts(proxy: Proxy) -> None:
+    await in_own_thread(proxy.services.ledger.sync)
+    await proxy.monitor.check()
+
+
+def _write(prompt: Conversation) -> str:
+    return filler(min(prompt.options.max_tokens or 600, 30 + min(600, prompt.tokens // 40)))

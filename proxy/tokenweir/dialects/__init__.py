@@ -1,1 +1,0 @@
-"""The wire formats behind the conversation view."""

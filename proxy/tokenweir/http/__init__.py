@@ -1,0 +1,1 @@
+"""Errors, header rules, path parsing and the client session."""

@@ -1,0 +1,197 @@
+"""Sends a prompt, and decides what to try next if that fails.
+
+A saving never breaks a request: each change that may be at fault is taken back in turn.
+"""
+
+import msgspec
+
+from tokenweir.access.shared_keys import check_shared_use
+from tokenweir.http.errors import ApiError
+from tokenweir.limits.budgets import BudgetSpent
+from tokenweir.pipeline.attempt import Attempt
+from tokenweir.pipeline.billing import book_as_loss
+from tokenweir.pipeline.prompt import REWRITES, STREAM_OPTIONS, Prompt
+from tokenweir.pipeline.retries import Failure
+from tokenweir.upstreams.response import VENDOR_FAULTS, UpstreamResponse
+from tokenweir.vendors.profiles import CAP_FIELDS
+from tokenweir_policies.core.costs import Usage
+from tokenweir_policies.core.policy import Decision
+from tokenweir_policies.engine import chain, registry
+
+_REFUSALS = (400, 422)
+_OUTAGES = VENDOR_FAULTS | {429}
+
+
+class Fallbacks:
+    attempt: Attempt | None = None
+    """The latest one. Whoever calls `send` closes it, whether or not `send` raises."""
+
+    def __init__(self, prompt: Prompt) -> None:
+        self._prompt, self._request = prompt, prompt.request
+        has_hidden_history = prompt.original.options.has_hidden_history
+        self._failover = None if has_hidden_history else prompt.upstream.settings.failover
+        self._outage: Failure | None = None
+        """What made the request fail over."""
+        self._rejected_rewrite: str | None = None
+        self._sent = b""
+
+    async def send(self) -> UpstreamResponse:
+        """The reply for the client. A successful one is the latest attempt's, and is unread."""
+        while True:
+            result = await self._try_once()
+            if result.status == 200 and not isinstance(result, ApiError):
+                self._remember_what_worked()
+                return result
+            try:
+                if not await self._next_fallback(result):
+                    break
+            except ApiError as error:
+                result = error
+                break
+        if self._outage and isinstance(result, ApiError) and result.status < 500:
+            # The failover upstream cannot take this request, so return the original error, which
+            # the client can retry.
+            result = self._outage
+            self._request.entry.status = result.status
+        if isinstance(result, ApiError):
+            raise result
+        return result
+
+    async def _next_fallback(self, failure: Failure) -> bool:
+        """Applies the first step that fits the failure. False if none does."""
+        steps = (
+            self._use_cheap_model,
+            self._rename_output_cap,
+            self._return_to_requested_model,
+            self._fail_over,
+            self._drop_rewrites,
+        )
+        for step in steps:
+            if await step(failure):
+                return True
+        return False
+
+    async def _try_once(self) -> Failure:
+        prompt, request = self._prompt, self._request
+        model, self._sent = prompt.context.prompt.model, prompt.body()
+        self.attempt = attempt = Attempt(request, prompt.upstream, model, prompt.guess_usage)
+        estimate = prompt.cost_estimate() if request.caller.app.has_spend_limits else None
+        # A call that changes what the vendor holds may have done so before it failed.
+        may_retry = not self._rerouted_by and not prompt.original.options.has_hidden_history
+        result: Failure
+        try:
+            result = await attempt.send(self._sent, estimate, may_retry=may_retry)
+            if result.status == 200:
+                return result
+            await result.whole(request.max_body_bytes)
+        except ApiError as error:
+            result = error
+        attempt.close()
+        return result
+
+    @property
+    def _rerouted_by(self) -> str | None:
+        policy = self._prompt.context.diverted_by
+        return policy if policy in registry.CHANGE_MODEL else None
+
+    async def _use_cheap_model(self, failure: Failure) -> bool:
+        """For a spent budget with `when_spent: cheap_model`."""
+        context, cheap = self._prompt.context, self._prompt.upstream.settings.cheap_model
+        if not isinstance(failure, BudgetSpent) or cheap is None:
+            return False
+        if failure.budget.settings.when_spent != "cheap_model":
+            return False
+        moved = context.prompt.for_model(cheap, context.models.model_info_of(cheap))
+        reason = f"{failure.budget} is spent; sent to {cheap}"
+        chain.apply(context, "budget", Decision(moved, reason))
+        return True
+
+    async def _rename_output_cap(self, failure: Failure) -> bool:
+        """For a model that knows the cap by its other name."""
+        prompt, sent = self._prompt, self._prompt.context.prompt
+        if not (error_body := _refusal_body(failure)) or "max_tokens" not in sent.adjusted:
+            return False
+        field = prompt.upstream.profile(sent.model).cap_field
+        is_blamed = field.encode() in error_body and b'"%b"' % field.encode() in self._sent
+        if prompt.cap_field or not is_blamed:
+            return False
+        prompt.cap_field = next(name for name in CAP_FIELDS if name != field)
+        return True
+
+    async def _return_to_requested_model(self, failure: Failure) -> bool:
+        """For any failure of a model that a policy chose."""
+        if (policy := self._rerouted_by) is None:
+            return False
+        self._book_timed_out_call()
+        self._request.services.metrics.event(policy, "fell_back")
+        if not isinstance(failure, ApiError):
+            is_refused = failure.status < 500 and failure.status != 429
+            self._rejected_rewrite = policy if is_refused else None
+        await self._prompt.run_without(policy)
+        return True
+
+    async def _fail_over(self, failure: Failure) -> bool:
+        """For an upstream that is down or rate limited, once."""
+        prompt, request, failover = self._prompt, self._request, self._failover
+        is_ours = isinstance(failure, ApiError)
+        if failover is None or not (
+            failure.status >= 500 if is_ours else failure.status in _OUTAGES
+        ):
+            return False
+        self._book_timed_out_call()
+        self._outage, self._failover, self._rejected_rewrite = failure, None, None
+        upstream = prompt.upstream
+        request.services.metrics.event("failover", upstream.name)
+        request.entry.flags += ("failover",)
+        if failover.upstream not in (None, upstream.name):
+            upstream = request.upstreams.named[failover.upstream]
+            request.caller = request.caller.for_another_vendor()
+            request.route = request.route._replace(query="")
+            if upstream.settings.api_key:
+                app, endpoint = request.caller.app, request.entry.endpoint
+                check_shared_use(app, "POST", endpoint, request.body, prompt.parsed.fields)
+        await prompt.move_to(upstream, failover.model or prompt.original.model)
+        return True
+
+    async def _drop_rewrites(self, failure: Failure) -> bool:
+        """For a refusal of a request that the proxy changed, once. Limits stay."""
+        prompt, error_body = self._prompt, _refusal_body(failure)
+        if error_body is None or self._rejected_rewrite in (STREAM_OPTIONS, REWRITES):
+            return False
+        blames_usage = not prompt.context.acted or b"stream_options" in error_body
+        self._rejected_rewrite = (
+            STREAM_OPTIONS if prompt.usage_request and blames_usage else REWRITES
+        )
+        await prompt.run_limits_only()
+        if prompt.cap_field and prompt.cap_field.encode() in error_body:
+            prompt.cap_field = None
+        return prompt.body() != self._sent
+
+    def _book_timed_out_call(self) -> None:
+        """Moves its charge to a row of its own, since the request goes on."""
+        if not (self.attempt and self.attempt.may_be_billed):
+            return
+        entry, self.attempt = self._request.entry, None
+        row = msgspec.structs.replace(
+            entry, kind="timed_out", outcome="upstream_timeout", status=504, attempts=0
+        )
+        if (policy := self._prompt.context.diverted_by) and row.cost:
+            book_as_loss(row, policy)
+        self._request.services.recorder.book(row)
+        entry.served_model, entry.usage, entry.is_estimated = "", Usage(), False
+        entry.cost = entry.baseline = 0
+
+    def _remember_what_worked(self) -> None:
+        prompt, services = self._prompt, self._request.services
+        if prompt.cap_field:
+            prompt.upstream.learn(prompt.context.prompt.model, cap_field=prompt.cap_field)
+        if rewrite := self._rejected_rewrite:
+            services.backoffs.start(self._request.entry.app, prompt.context.original.model, rewrite)
+            services.metrics.event(rewrite, "refused")
+
+
+def _refusal_body(failure: Failure) -> bytes | None:
+    """The vendor's error body, if it refused the request as invalid."""
+    if isinstance(failure, ApiError) or failure.status not in _REFUSALS:
+        return None
+    return failure.body

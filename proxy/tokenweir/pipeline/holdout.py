@@ -1,0 +1,15 @@
+"""Chooses the conversations that get no savings, so that the savings can be measured."""
+
+import hashlib
+
+from tokenweir.reports.holdout import CELLS
+from tokenweir.telemetry.entry import Entry
+from tokenweir_policies.core.conversation import Conversation
+
+
+def cohort_of(entry: Entry, request: Conversation, percent: float) -> int:
+    """Below 0 if held out. A conversation is known by its session, else its user and opening."""
+    opening = b"" if entry.session else request.messages[request.opening_end - 1].digest
+    identity = f"{entry.app}\n{entry.session or entry.end_user}\n".encode() + opening
+    draw, cell = divmod(int.from_bytes(hashlib.sha256(identity).digest()[:8]), CELLS)
+    return ~cell if draw % 10_000 < percent * 100 else cell

@@ -1,0 +1,106 @@
+"""Makes the proxy's own model calls, on the upstream and credential of the request they serve."""
+
+import asyncio
+import dataclasses
+from collections.abc import Mapping
+from contextlib import closing
+
+from msgspec import Raw
+
+from tokenweir.apis.raw_json import encode
+from tokenweir.apis.replies import UNREADABLE
+from tokenweir.http.errors import ApiError
+from tokenweir.limits.memory import SPARE_SHARE
+from tokenweir.limits.reservation import CostEstimate
+from tokenweir.pipeline.attempt import Attempt
+from tokenweir.pipeline.billing import book_as_loss
+from tokenweir.pipeline.context import RequestContext
+from tokenweir.telemetry.entry import Entry
+from tokenweir.upstreams.model_client import PriceOnlyClient
+from tokenweir.upstreams.upstream import Upstream
+from tokenweir_policies.core.costs import Usage
+from tokenweir_policies.core.memo import offload
+from tokenweir_policies.core.tokens import count_tokens
+
+# What a request says about where its text may go and stay holds for that text's summary too.
+_RESTRICTIONS = ("store", "provider", "inference_geo")
+_OF_ONE_REQUEST = (
+    "idempotency-key",
+    "x-client-request-id",
+    "x-request-id",
+    "x-stainless-retry-count",
+)
+_OF_THE_SERVED_REQUEST = (
+    "request_id endpoint app team scene end_user session trace_id cohort".split()
+)
+_TIMEOUT_SECONDS = 240
+
+
+class UpstreamModelClient(PriceOnlyClient):
+    makes_calls = True
+
+    def __init__(
+        self, request: RequestContext, upstream: Upstream, model: str, fields: Mapping[str, Raw]
+    ) -> None:
+        super().__init__(upstream, model, request.entry.time)
+        self._request, self._fields = request, fields
+
+    async def ask(self, policy: str, instructions: str, text: str, max_tokens: int) -> str | None:
+        if not self._has_spare_room():
+            self._request.services.metrics.event("background", "shed")
+            return None
+        request = self._own_request(policy)
+        entry = request.entry
+        try:
+            return await self._ask(request, instructions, text, max_tokens)
+        except (ApiError, TimeoutError) as error:
+            entry.outcome = error.code if isinstance(error, ApiError) else "upstream_timeout"
+            return None
+        except UNREADABLE:
+            return None
+        finally:
+            book_as_loss(entry, policy)
+            request.services.recorder.book(entry)
+
+    async def _ask(
+        self, request: RequestContext, instructions: str, text: str, max_tokens: int
+    ) -> str | None:
+        upstream, model, estimate = self.upstream, self.model, None
+        dialect = request.services.dialects[request.entry.endpoint]
+        question = dialect.requests.question(
+            instructions, text, max_tokens, upstream.profile(model)
+        )
+        body = {"model": model, **question}
+        body |= {n: self._fields[n] for n in _RESTRICTIONS if n in self._fields and n not in body}
+        if request.caller.app.has_spend_limits:
+            tokens = await offload(len(text), lambda: count_tokens(instructions + text))
+            estimate = CostEstimate(self.model_info.if_known, tokens, max_tokens)
+
+        def guess_usage(output: int) -> Usage:
+            return Usage(count_tokens(instructions + text), output=output)
+
+        with closing(Attempt(request, upstream, model, guess_usage)) as attempt:
+            async with asyncio.timeout(_TIMEOUT_SECONDS):
+                response = await attempt.send(encode(body), estimate, may_retry=False)
+                if response.status != 200:
+                    request.entry.outcome = "upstream_error"
+                    return None
+                answer = await attempt.read_whole(dialect.replies.count_output)
+        choice = dialect.replies.choices(answer)[0]
+        return choice.text if choice.end == "finished" else None
+
+    def _has_spare_room(self) -> bool:
+        services, limit = self._request.services, self.upstream.settings.max_concurrent
+        is_busy = limit is not None and len(self.upstream.state.calls) >= SPARE_SHARE * limit
+        return not is_busy and services.in_flight.has_spare_room(services.config)
+
+    def _own_request(self, policy: str) -> RequestContext:
+        request = self._request
+        headers = request.caller.headers.copy()
+        for name in _OF_ONE_REQUEST:
+            headers.popall(name, None)
+        headers["Content-Type"] = headers["Accept"] = "application/json"
+        served = {name: getattr(request.entry, name) for name in _OF_THE_SERVED_REQUEST}
+        entry = Entry(time=request.services.clock(), kind=policy, model=self.model, **served)
+        caller = dataclasses.replace(request.caller, headers=headers)
+        return dataclasses.replace(request, caller=caller, entry=entry)

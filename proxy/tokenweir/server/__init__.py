@@ -1,0 +1,1 @@
+"""The process: routes, admin pages, start, reload, drain and workers."""

@@ -1,0 +1,158 @@
+"""The pages for operators and finance: `/metrics`, `/dashboard` and `/api`."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from importlib.resources import files
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_LATEST
+
+from tokenweir.http.errors import ApiError, bad_request
+from tokenweir.ledger import LedgerError
+from tokenweir.ledger.days import day_of
+from tokenweir.pipeline.services import Services
+from tokenweir.reports.selection import Selection, SelectionError, read_date, read_groups, select
+from tokenweir.util.json_output import dump_json
+from tokenweir.util.threads import in_own_thread
+
+if TYPE_CHECKING:
+    from tokenweir.reports.queries import Queries
+
+T = TypeVar("T")
+Page = Callable[[web.Request], Awaitable[web.Response]]
+
+_ASSETS = {
+    "index.html": "text/html",
+    "style.css": "text/css",
+    **dict.fromkeys(("app.js", "panels.js", "view.js", "chart.umd.min.js"), "text/javascript"),
+}
+_PRIVATE = {
+    "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+}
+_READERS_AT_ONCE = 4
+
+
+class Admin:
+    def __init__(
+        self,
+        services: Callable[[], Services],
+        admit: Callable[[web.Request], None],
+        notice: str | None,
+    ) -> None:
+        """`admit` raises unless the request is an operator's."""
+        self._services, self._admit, self._notice = services, admit, notice
+        self._readers = asyncio.Semaphore(_READERS_AT_ONCE)
+
+    def routes(self) -> list[web.RouteDef]:
+        pages = {
+            "/metrics": self._metrics,
+            "/dashboard": self._asset,
+            "/dashboard/{name:[^/]*}": self._asset,
+            "/api/overview": self._overview,
+            "/api/report": self._report,
+            "/api/requests/{id}": self._request,
+        }
+        return [web.get(path, self._guarded(page)) for path, page in pages.items()]
+
+    def _guarded(self, page: Page) -> Page:
+        async def serve(request: web.Request) -> web.Response:
+            try:
+                self._admit(request)
+                response = await page(request)
+            except (ApiError, SelectionError, LedgerError) as error:
+                refusal = _as_refusal(error)
+                response = web.Response(
+                    status=refusal.status, headers=refusal.headers, body=refusal.body()
+                )
+            response.headers.update(_PRIVATE)
+            return response
+
+        return serve
+
+    async def _metrics(self, request: web.Request) -> web.Response:
+        (metrics := self._services().metrics).flush()
+        metrics.tasks.set(len(asyncio.all_tasks()))
+        page = await asyncio.to_thread(metrics.page)
+        return web.Response(body=page, headers={"Content-Type": CONTENT_TYPE_LATEST})
+
+    async def _asset(self, request: web.Request) -> web.Response:
+        name = request.match_info.get("name", "index.html")
+        if not name:
+            return web.Response(status=302, headers={"Location": "../dashboard"})
+        if name not in _ASSETS:
+            raise ApiError(404, "not_found", "The dashboard has no such file.")
+        body = files(__package__).joinpath("dashboard", name).read_bytes()
+        return web.Response(body=body, content_type=_ASSETS[name], charset="utf-8")
+
+    async def _overview(self, request: web.Request) -> web.Response:
+        selection, day = self._selection(request), request.query.get("day")
+        compared, now = read_date(day, "day") if day else None, self._services().clock()
+
+        def read(queries: "Queries") -> dict[str, Any]:
+            from tokenweir.reports.overview import overview
+
+            return overview(queries, selection, now, compared)
+
+        return _json(await self._read(read) | {"notice": self._notice})
+
+    async def _report(self, request: web.Request) -> web.Response:
+        selection, by = self._selection(request), read_groups(request.query.get("by", "app"))
+        if (kind := request.query.get("format", "json")) not in ("json", "csv"):
+            raise bad_request("`format` is json or csv.")
+
+        def read(queries: "Queries") -> bytes:
+            from tokenweir.reports import formats, report
+
+            write = formats.as_csv if kind == "csv" else formats.as_json
+            return write(report.build_report(queries, selection, by))
+
+        body = await self._read(read)
+        if kind == "json":
+            return web.Response(body=body, content_type="application/json")
+        saved_as = f'attachment; filename="spend-{selection.first}-to-{selection.last}.csv"'
+        headers = {"Content-Disposition": saved_as}
+        return web.Response(body=body, content_type="text/csv", charset="utf-8", headers=headers)
+
+    async def _request(self, request: web.Request) -> web.Response:
+        def read(queries: "Queries") -> list[dict[str, Any]]:
+            from tokenweir.reports.overview import shown_call
+
+            return [shown_call(queries, row) for row in queries.request(request.match_info["id"])]
+
+        if not (calls := await self._read(read)):
+            message = "The ledger has no request with this id. Rows last `ledger_detail_days`."
+            raise ApiError(404, "request_not_found", message)
+        return _json({"calls": calls})
+
+    def _selection(self, request: web.Request) -> Selection:
+        services = self._services()
+        return select(request.query, day_of(services.clock(), services.config.timezone))
+
+    async def _read(self, read: Callable[["Queries"], T]) -> T:
+        """The reports' modules load in this thread, at first need, and never delay a request."""
+        services = self._services()
+
+        def run() -> T:
+            from tokenweir.reports.queries import Queries
+
+            with services.ledger.sync().connect() as connection:
+                return read(Queries(connection, services.config))
+
+        async with self._readers:
+            return await in_own_thread(run)
+
+
+def _json(value: object) -> web.Response:
+    return web.Response(body=dump_json(value), content_type="application/json")
+
+
+def _as_refusal(error: Exception) -> ApiError:
+    if isinstance(error, ApiError):
+        return error
+    message = f"{str(error)[0].upper()}{str(error)[1:]}."
+    is_ours = isinstance(error, LedgerError)
+    return ApiError(503, "ledger_unavailable", message) if is_ours else bad_request(message)

@@ -1,0 +1,180 @@
+"""The HTTP surface. Every API request passes through `Proxy.handle`, and is booked there."""
+
+import asyncio
+import logging
+import re
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+
+from aiohttp import web
+
+from tokenweir.access.callers import Access
+from tokenweir.alerts.monitor import AlertMonitor
+from tokenweir.config.model import Config
+from tokenweir.http import headers
+from tokenweir.http.errors import ApiError
+from tokenweir.http.route import read_route
+from tokenweir.limits import rates
+from tokenweir.limits.memory import MB
+from tokenweir.pipeline.context import RequestContext
+from tokenweir.pipeline.model_list import list_models
+from tokenweir.pipeline.passthrough import pass_through
+from tokenweir.pipeline.response_writer import ClientWriter
+from tokenweir.pipeline.services import Services
+from tokenweir.pipeline.with_policies import serve_with_policies
+from tokenweir.server.admin import Admin
+from tokenweir.server.budget_sync import BudgetSync
+from tokenweir.telemetry.entry import Entry, EntrySink, new_request_id
+from tokenweir.upstreams.upstream import Upstreams
+from tokenweir.util.labels import label
+from tokenweir.util.threads import in_own_thread
+from tokenweir_policies.core.tokens import encoding
+
+log = logging.getLogger(__name__)
+
+_TRACE = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-")
+_CLIENT_LEFT = 499
+
+
+class Proxy:
+    services: Services
+    monitor: AlertMonitor
+    _budget_sync: BudgetSync
+
+    def __init__(self, config: Config, *, listens_on_loopback: bool) -> None:
+        self.access, self.upstreams = Access(config), Upstreams(config)
+        self.is_draining = False
+        self._listens_on_loopback = listens_on_loopback
+
+    @asynccontextmanager
+    async def running(self, services: Services) -> AsyncIterator[None]:
+        """Runs the background tasks, and closes the services at the end."""
+
+        def config() -> Config:
+            return services.config
+
+        self.services = services
+        ledger, store, clock = services.ledger, services.store, services.clock
+        self.monitor = AlertMonitor(
+            config, ledger, store, services.health, services.metrics, services.http, clock
+        )
+        self._budget_sync = BudgetSync(ledger, services.budgets, clock)
+        await self._budget_sync.catch_up(config())
+        tasks = list(map(asyncio.create_task, (self.monitor.run(), self._budget_sync.run(config))))
+        yield
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+        await services.close()
+
+    async def use(self, config: Config) -> None:
+        """Builds, then swaps. A request in flight finishes with what it began with."""
+        built = await in_own_thread(lambda: (Access(config), Upstreams(config, self.upstreams)))
+        if config.budgets() != self.services.config.budgets():
+            await self._budget_sync.catch_up(config)
+        self.access, self.upstreams = built
+        self.services.use(config)
+
+    async def handle(self, request: web.Request) -> web.StreamResponse:
+        now = self.services.clock()
+        entry = Entry(time=now, request_id=new_request_id(now))
+        writer = ClientWriter(request, entry, is_last=self.is_draining)
+        self.services.in_flight.requests += 1
+        try:
+            await self._serve(request, entry, writer)
+        except (asyncio.CancelledError, ConnectionError):
+            entry.status, entry.outcome = entry.status or _CLIENT_LEFT, "client_left"
+            raise asyncio.CancelledError from None
+        except Exception as error:
+            _report(error, entry, writer)
+        finally:
+            self.services.in_flight.requests -= 1
+            self.services.recorder.book(entry)
+        return writer.response
+
+    async def _serve(self, http: web.Request, entry: Entry, writer: ClientWriter) -> None:
+        route = read_route(http.raw_path)
+        entry.endpoint = route.endpoint
+        caller = self.access.admit(http, route.app)
+        app, services, upstreams = caller.app, self.services, self.upstreams
+        entry.app, entry.team = app.name, app.settings.team
+        entry.scene = label(headers.text_of(http.headers.get(headers.SCENE)))
+        entry.session = label(headers.text_of(http.headers.get(headers.SESSION)))
+        if trace := _TRACE.match(http.headers.get("traceparent", "")):
+            entry.trace_id = trace[1]
+        if limit := app.settings.limits.requests_per_minute:
+            await rates.take(services.store, app.name, "requests", 1, limit, entry.time)
+        max_body_bytes = round(services.config.max_body_mb * MB)
+        body = await services.in_flight.read(http, services.config)
+        request = RequestContext(
+            http, route, body, caller, entry, writer, upstreams, services, max_body_bytes
+        )
+        dialect = services.dialects.get(entry.endpoint) if http.method == "POST" else None
+        try:
+            if route.is_azure:
+                request.drop_azure_style()
+            if dialect:
+                await serve_with_policies(request, dialect)
+            elif route.endpoint == "models" and http.method == "GET":
+                await list_models(request)
+            else:
+                await pass_through(request)
+        finally:
+            services.in_flight.bytes -= len(body)
+            if entry.usage.input + entry.usage.output > app.alert_tokens:
+                entry.flags += ("oversized",)
+
+    async def health(self, request: web.Request) -> web.Response:
+        return web.json_response({"status": "ok"})
+
+    async def readiness(self, request: web.Request) -> web.Response:
+        """An outage of Redis or the ledger is no reason to take every replica out of service."""
+        if self.is_draining:
+            return web.json_response({"status": "draining"}, status=503)
+        return web.json_response({"status": "ready"})
+
+    def admit_admin(self, request: web.Request) -> None:
+        self.access.admit_admin(request, self._listens_on_loopback)
+
+
+PROXY = web.AppKey("proxy", Proxy)
+
+
+def create_app(
+    config: Config,
+    *,
+    listens_on_loopback: bool = True,
+    sinks: tuple[EntrySink, ...] = (),
+    clock: Callable[[], float] = time.time,
+    notice: str | None = None,
+) -> web.Application:
+    """`sinks` receive every booked entry, beside our own. The dashboard shows `notice`."""
+    encoding()  # loads now, and not during the first request
+    proxy = Proxy(config, listens_on_loopback=listens_on_loopback)
+
+    async def run_services(app: web.Application) -> AsyncIterator[None]:
+        async with proxy.running(Services(config, sinks, clock)):
+            yield
+
+    app = web.Application()
+    app[PROXY] = proxy
+    app.cleanup_ctx.append(run_services)
+    app.router.add_get("/healthz", proxy.health)
+    app.router.add_get("/readyz", proxy.readiness)
+    app.add_routes(Admin(lambda: proxy.services, proxy.admit_admin, notice).routes())
+    app.router.add_post("/v1/chat/completions", proxy.handle)  # found without a pattern match
+    app.router.add_route("*", r"/{path:[\s\S]*}", proxy.handle)
+    return app
+
+
+def _report(error: Exception, entry: Entry, writer: ClientWriter) -> None:
+    if not isinstance(error, ApiError):
+        log.error("request %s failed", entry.request_id, exc_info=error)
+        error = ApiError(500, "internal_error", "The proxy failed; see its log.")
+    entry.outcome = error.code
+    if writer.is_open:
+        writer.break_off()
+    else:
+        entry.status = error.status
+        writer.send(error.status, error.headers.copy(), error.body())

@@ -1,0 +1,39 @@
+"""Gives a running proxy its config file again, when the file changes or on SIGHUP."""
+
+import asyncio
+import logging
+from contextlib import suppress
+
+from tokenweir.config.file import POLL_SECONDS, ConfigFile
+from tokenweir.config.loader import ConfigError
+from tokenweir.server.app import Proxy
+from tokenweir.util.threads import in_own_thread
+
+log = logging.getLogger(__name__)
+
+
+async def keep_current(proxy: Proxy, source: ConfigFile, asked: asyncio.Event) -> None:
+    while True:
+        if await asyncio.to_thread(source.has_changed) or asked.is_set():
+            asked.clear()
+            await reload(proxy, source)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(asked.wait(), POLL_SECONDS)
+
+
+async def reload(proxy: Proxy, source: ConfigFile) -> None:
+    services = proxy.services
+    try:
+        config = await in_own_thread(source.reload)
+        if config != services.config:
+            await proxy.use(config)
+            services.metrics.count_reload("applied")
+            log.info("the config was reloaded")
+    except Exception as error:
+        cause = error if isinstance(error, ConfigError) else type(error).__name__
+        services.metrics.count_reload("rejected")
+        services.health.fail(
+            "config", f"The new config was rejected, and the old one runs: {cause}"
+        )
+    else:
+        services.health.recover("config")

@@ -1,1 +1,0 @@
-"""A vendor that exists only here, for the demo, forecasts and benchmarks."""

@@ -1,0 +1,1 @@
+"""The entry for each call, metrics, logs and health."""

@@ -1,0 +1,83 @@
+"""The one step that every request, and every call of our own, ends in."""
+
+import random
+import re
+from collections.abc import Callable, Sequence
+
+import msgspec
+
+from tokenweir_policies.core.costs import NANOS_PER_USD, Usage
+
+
+class Entry(msgspec.Struct, kw_only=True):
+    """One call. It holds no prompt text and no key. Money is in billionths of a dollar."""
+
+    time: float
+    request_id: str
+    kind: str = "request"
+    """`request`, the policy that made the call, or `timed_out` for a try that was replaced."""
+    endpoint: str = ""
+    app: str = ""
+    team: str | None = None
+    scene: str | None = None
+    end_user: str | None = None
+    session: str | None = None
+    trace_id: str | None = None
+    cohort: int | None = None
+    """Where a holdout is running, the conversation's cell. Cells below 0 bypass the savings."""
+    upstream: str = ""
+    model: str = ""
+    served_model: str = ""
+    """The model that answered. Empty if none did."""
+    status: int = 0
+    outcome: str = "ok"
+    seconds: float = 0
+    attempts: int = 0
+    usage: Usage = Usage()
+    is_estimated: bool = False
+    cost: int | None = 0
+    """None where the price or the usage is unknown: such a call is never booked as free."""
+    baseline: int | None = 0
+    policies: dict[str, str] = {}
+    """Those that acted, and why."""
+    decisions: dict[str, str] = {}
+    """Why the others did not, or what they would have done from shadow."""
+    flags: tuple[str, ...] = ()
+    """What was found wrong with the reply."""
+    tools: tuple[str, ...] = ()
+    """The tools that the reply calls."""
+    saved: dict[str, int] = {}
+    shadow_saved: dict[str, int] = {}
+
+    @property
+    def is_vendor_error(self) -> bool:
+        """The vendor's fault, and not the caller's."""
+        return self.outcome.startswith("upstream_") and (
+            self.status == 429 or self.status // 100 != 4
+        )
+
+
+EntrySink = Callable[[Entry], None]
+
+
+class Recorder:
+    def __init__(self, sinks: Sequence[EntrySink], clock: Callable[[], float]) -> None:
+        self._sinks, self._clock = sinks, clock
+
+    def book(self, entry: Entry) -> None:
+        entry.seconds = self._clock() - entry.time
+        for sink in self._sinks:
+            sink(entry)
+
+
+def new_request_id(now: float) -> str:
+    """It starts with its time, so that the ledger finds a request without an index on ids."""
+    return f"tw_{int(now):09x}{random.getrandbits(72):018x}"
+
+
+def time_of(request_id: str) -> int | None:
+    return int(request_id[3:12], 16) if re.fullmatch("tw_[0-9a-f]{27}", request_id) else None
+
+
+def usd(nanos: int) -> str:
+    return f"{nanos / NANOS_PER_USD:.9f}".rstrip("0").removesuffix(".") if nanos else "0"

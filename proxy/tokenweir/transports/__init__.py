@@ -1,1 +1,0 @@
-"""How a call in OpenAI's form is put to each kind of upstream."""

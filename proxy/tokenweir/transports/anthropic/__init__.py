@@ -1,1 +1,0 @@
-"""Chat Completions, carried over Anthropic's Messages API."""

@@ -1,0 +1,1 @@
+"""Calls a vendor: keys, timeouts, circuit breaker and prices."""

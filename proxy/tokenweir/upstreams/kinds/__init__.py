@@ -1,0 +1,1 @@
+"""The URLs and key headers of each kind of upstream."""

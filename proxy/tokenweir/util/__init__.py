@@ -1,0 +1,1 @@
+"""Threads, background writes, private files, safe labels and JSON output."""

@@ -1,0 +1,20 @@
+from tokenweir.telemetry.entry import Entry
+from tokenweir.telemetry.metrics import MAX_MODEL_LABELS, MAX_TOOL_LABELS, Metrics
+
+
+async def test_a_request_shows_in_the_metrics(proxy):
+    await proxy.chat()
+    page = await proxy.metrics()
+    assert 'tokenweir_cost_usd_total{app="default",model="strong",team=""} 0.0025' in page
+    assert 'tokenweir_tokens_total{app="default",model="strong",type="output"} 50.0' in page
+
+
+async def test_callers_cannot_grow_the_labels():
+    metrics = Metrics()
+    for number in range(1000):
+        name = f"name-{number}"
+        metrics(Entry(time=0, request_id="", model=name, status=200, scene=name, tools=(name,)))
+    metrics.flush()
+    (requests,) = (m for m in metrics.registry.collect() if m.name == "tokenweir_requests")
+    assert len({sample.labels["model"] for sample in requests.samples}) == MAX_MODEL_LABELS + 1
+    assert metrics.page().count(b"tokenweir_tool_calls_total{") == MAX_TOOL_LABELS + 1

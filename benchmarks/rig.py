@@ -63,7 +63,7 @@ class Server(NamedTuple):
                 return
 
 
-class InFlightRequests(NamedTuple):
+class Load(NamedTuple):
     requests: int
     per_second: float
     median_ms: float
@@ -162,4 +162,4 @@ class Rig(contextlib.ExitStack):
         if errors:
             raise SystemExit(f"{errors:.0f} requests failed:\n{self._log_end()}")
         server.wait_until_idle()
-        return InFlightRequests(int(requests), requests / micros * 1e6, median / 1000, p99 / 1000)
+        return Load(int(requests), requests / micros * 1e6, median / 1000, p99 / 1000)

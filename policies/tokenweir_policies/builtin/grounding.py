@@ -31,8 +31,8 @@ INSTRUCTION = "State only numbers, dates and facts that you were given. If one i
 _LOOKS_LIKE_ID = re.compile(
     r"^https?://|\w@\w|^#?[A-Za-z][A-Za-z_-]*\d{4}|^#\d{4}|(?:\d\D?){6}|\d[A-Z]+\d"
 )
-# Dates, times and amounts are often worked out, and not copied.
-_WORKED_OUT = re.compile(
+# Dates, times and amounts are often computed by the model, not copied.
+_COMPUTED_VALUE = re.compile(
     r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}(?:T.*)?|[\d:~-]*:[\d:~apm-]*|\d+\.\d+(?:-[\d.]+)?"
     r"|\d{1,4}[-~]\d{1,4}|\d{1,3}0{3,}"
 )
@@ -42,11 +42,11 @@ _MAX_CHECKED = 200
 
 class GroundingSettings(PolicySettings):
     mode: Mode = "off"
-    """Giving any other setting switches it on."""
+    """Giving any other setting switches the policy on."""
     fallback: LocalizedText | None = None
     """Replaces a reply that holds an unknown identifier. Without one, the reply is flagged."""
     buffer_streams: bool = False
-    """Holds a stream back until it is checked, so that the fallback can replace it too."""
+    """Buffers a stream until it is checked, so that the fallback can replace it too."""
     instruct: bool = False
     """Adds an instruction to answer only from the data given."""
     pattern: Annotated[str, AfterValidator(check_pattern)] | None = None
@@ -88,7 +88,7 @@ class Grounding(Policy[GroundingSettings]):
         self, context: PolicyContext, choices: Sequence[Choice], can_edit: bool
     ) -> Verdict | None:
         named = [
-            await offload(len(choice.text), functools.partial(self._named_in, choice.text))
+            await offload(len(choice.text), functools.partial(self._identifiers_in, choice.text))
             for choice in choices
         ]
         if not any(named):
@@ -103,23 +103,25 @@ class Grounding(Policy[GroundingSettings]):
         kept = [fallback if is_bad else each for each, is_bad in zip(choices, unknown, strict=True)]
         return Verdict("ungrounded", kept)
 
-    def _named_in(self, text: str) -> list[str]:
+    def _identifiers_in(self, text: str) -> list[str]:
         if pattern := self.settings.pattern:
             found = [each[0] for each in regex.finditer(pattern, text, timeout=PATTERN_SECONDS)]
         else:
             found = [word for word in identifiers(text) if _LOOKS_LIKE_ID.search(word)]
-            found = [word for word in found if not _WORKED_OUT.fullmatch(word)]
+            found = [word for word in found if not _COMPUTED_VALUE.fullmatch(word)]
         return found[:_MAX_CHECKED]
 
 
 def _unknown(named: list[list[str]], prompt: Conversation) -> list[bool]:
-    """`AB-1042` vouches for `AB1042`: a model may respace what it copies."""
+    """`AB-1042` in the prompt also covers `AB1042`, since a model may change separators."""
     parts = [prompt.preamble.text, *(message.text for message in prompt.messages)]
     parts += [call.arguments for message in prompt.messages for call in message.calls]
     given = "\n".join(parts).lower().replace("\\/", "/")
-    closed_up = functools.cache(lambda: _SEPARATORS.sub("", given))
+    without_separators = functools.cache(lambda: _SEPARATORS.sub("", given))
 
     def is_given(word: str) -> bool:
-        return occurs_in(word, given) or occurs_in(_SEPARATORS.sub("", word.lower()), closed_up())
+        return occurs_in(word, given) or occurs_in(
+            _SEPARATORS.sub("", word.lower()), without_separators()
+        )
 
     return [not all(map(is_given, words)) for words in named]

@@ -11,13 +11,13 @@ from tokenweir_policies.core.conversation import Conversation, Message
 from tokenweir_policies.core.policy import Decision, Policy, PolicyContext, PolicySettings
 from tokenweir_policies.core.records import prefix_digests, store_key
 
-# The vendor's tokenizer may count more than ours, and it ignores a marker that comes too early.
+# The vendor's tokenizer may count more than ours, and a marker on too short a prefix is ignored.
 _COUNTING_MARGIN = 0.75
 
 
 class PromptCacheSettings(PolicySettings):
     single_use: bool = False
-    """No prompt of this app comes twice, so none is worth the charge for caching it."""
+    """The app never repeats a prompt prefix, so avoid the vendor's charge for cache writes."""
 
 
 class State(msgspec.Struct, frozen=True):
@@ -79,13 +79,13 @@ def _skip_cache(context: PolicyContext) -> Decision | None:
 
 
 def _is_first_tool_round(prompt: Conversation) -> bool:
-    """An agent whose opening was too short to leave a record."""
+    """True for an agent whose first request was too short to leave a record."""
     results = prompt.messages[prompt.opening_end + 1 :]
     return bool(results) and all(message.role == "tool" for message in results)
 
 
 def _conversation_ends(context: PolicyContext) -> set[int]:
-    """Four at most, which is what vendors allow."""
+    """Marker positions for a growing conversation. Vendors allow at most four."""
     prompt = context.prompt
     return {
         prompt.instructions_end,  # shared with other conversations
@@ -102,7 +102,7 @@ def _previous_request_end(context: PolicyContext) -> int:
 
 
 async def _ends_seen_before(context: PolicyContext) -> set[int]:
-    """Of the instructions, a few-shot prefix and the whole prompt, those sent a moment ago."""
+    """The ends of the instructions, few-shot prefix and whole prompt, if recently sent."""
     prompt = context.prompt
     ends = sorted({prompt.instructions_end, len(prompt.messages) - 1, len(prompt.messages)} - {0})
     keys = [
@@ -116,8 +116,8 @@ async def _ends_seen_before(context: PolicyContext) -> set[int]:
 
 
 async def _may_move_instructions(context: PolicyContext) -> bool:
-    """As a message they would stay in a history that the vendor keeps, so the app must be one that
-    is seen to resend its own."""
+    """Instructions moved into a message would stay in a history that the vendor stores, so move
+    them only for an app that resends its own history."""
     options, key = (
         context.original.options,
         store_key(context.scope, b"resends", context.setup_hash),

@@ -55,7 +55,7 @@ class Tools(Policy[ToolsSettings]):
     def _keep(self, context: PolicyContext, kept: list[str]) -> Decision | None:
         prompt, last = context.prompt, context.previous_state(self.name)
         offered = [tool.name for tool in prompt.preamble.tools]
-        # Tools come first in a prompt, so another set loses all of the vendor's cache.
+        # Tools come first in a prompt, so changing the set loses all of the vendor's cache.
         is_new_set = context.inherited and kept != (_decode_state(last).kept if last else offered)
         if kept != offered:
             prompt = prompt.dialect.keep_tools(prompt, kept)

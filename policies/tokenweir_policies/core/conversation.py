@@ -32,7 +32,7 @@ class Message:
     text: str
     tokens: int
     digest: bytes
-    """Identifies what the model reads. Cache markers and JSON spelling are not part of it."""
+    """Identifies what the model reads. Cache markers and JSON formatting are not part of it."""
     calls: tuple[ToolCall, ...] = ()
     call_id: str = ""
     has_attachment: bool = False
@@ -40,11 +40,11 @@ class Message:
     has_marker: bool = False
     has_reasoning: bool = False
     is_signed: bool = False
-    """Carries signed thinking, which binds everything sent before it."""
+    """Carries signed thinking, so nothing sent before it may change."""
     is_field: bool = False
-    """Instructions that came apart from the messages. A marker makes them one of those."""
+    """Instructions from a separate request field. Adding a cache marker makes them a message."""
     derived: dict[Hashable, Any] = field(default_factory=dict)
-    """What policies have worked out from this message, so that they do it once."""
+    """A cache of values that policies have computed from this message."""
 
 
 class Tool(NamedTuple):
@@ -68,7 +68,7 @@ class Preamble(NamedTuple):
 
 
 class Options(NamedTuple):
-    """What a request asks for, beside its messages. None is whatever the vendor defaults to."""
+    """A request's options, apart from its messages. None means the vendor's default."""
 
     is_stream: bool = False
     choices: int = 1
@@ -76,7 +76,7 @@ class Options(NamedTuple):
     temperature: float | None = None
     effort: str | None = None
     thinking_tokens: int | None = None
-    """Set where thinking is switched by another field than effort. 0 is off."""
+    """Set when a field other than effort controls thinking. 0 is off."""
     verbosity: str | None = None
     wants_json: bool = False
     schema: bytes | None = None
@@ -88,7 +88,7 @@ class Options(NamedTuple):
     has_hidden_history: bool = False
     """The vendor holds earlier turns that the request does not show."""
     is_deferred: bool = False
-    """The client fetches the answer later, so the reply says nothing of its cost."""
+    """The client fetches the answer later, so the reply reports no usage."""
     is_unstored: bool = False
     """No later request can continue from this one by its id."""
     skips_cache: bool = False
@@ -103,7 +103,7 @@ class Choice(NamedTuple):
 
 
 class Dialect(Protocol):
-    """Writes messages in one API's spelling. Edits keep every field that they do not name."""
+    """Writes messages in one API's format. Edits keep every field that they do not name."""
 
     def compose(self, role: Role, text: str, *, with_reasoning: bool = False) -> Message: ...
 
@@ -125,12 +125,12 @@ class Conversation:
     dialect: Dialect
     model: str
     fields: Mapping[str, Raw]
-    """The whole request in the dialect's spelling, unparsed and in the client's order."""
+    """The whole request in the dialect's format, unparsed and in the client's order."""
     preamble: Preamble
     messages: Sequence[Message]
     options: Options
     adjusted: frozenset[str] = frozenset()
-    """The options that policies have set. The dialect spells them when it writes the request."""
+    """The options that policies have set. The dialect serializes them into the request."""
     tokens: int = field(init=False)
 
     def __post_init__(self) -> None:
@@ -145,13 +145,13 @@ class Conversation:
         return replace(self, options=options, adjusted=self.adjusted.union(values))
 
     def for_model(self, model: str, info: ModelInfo) -> "Conversation":
-        """The prompt for another model, without the options that it may not know."""
-        # Another model may know the cap by another name.
+        """The prompt for another model, without the options that it may not support."""
+        # Another model may use another field name for the output cap.
         moved = replace(self, model=model, adjusted=self.adjusted | {"model", "max_tokens"})
         return moved if info.takes_effort else moved.with_options(effort=None, verbosity=None)
 
     def with_instruction(self, text: str) -> "Conversation":
-        """Joins the leading instructions, since some models take only one system message."""
+        """Appends to the leading instructions, since some models take only one system message."""
         messages, end = list(self.messages), self.instructions_end
         if not end:
             return self.with_messages([self.dialect.compose("system", text), *messages])

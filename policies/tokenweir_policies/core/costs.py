@@ -35,7 +35,7 @@ class Price(NamedTuple):
         return cls(*(1000 * (input if value is None else value) for value in usd))
 
 
-# Stand-ins for a model with no known price. They steer decisions, and are never booked.
+# Defaults for a model with no known price. Policies use them, but the ledger never does.
 _TYPICAL_DISCOUNT = 0.1
 TYPICAL_PRICE = Price.per_million(2, 0.2, 2.5, 10)
 TYPICAL_CHEAP_PRICE = Price.per_million(0.2, 0.02, 0.25, 1)
@@ -51,22 +51,22 @@ class CacheRules(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class ModelInfo:
-    """What one model costs at one upstream, and the traits that bear on that."""
+    """What one model costs at one upstream, and the traits that affect its cost."""
 
     price: Price
     cache: CacheRules
     is_known: bool = True
     long_prompt_prices: tuple[tuple[int, Price], ...] = ()
-    """Prices for the whole call once the prompt is longer than so many tokens, ascending."""
+    """Prices for the whole call above each prompt length in tokens, in ascending order."""
     context_tokens: int | None = None
     has_unknown_discount: bool = False
     """No cached price was given. Decisions then assume a typical one, which is the safer guess."""
     is_estimate: bool = False
-    """The price of this service tier is not known, so it is the usual share of the standard one."""
+    """This service tier has no listed price, so it is estimated from the standard price."""
     reasons: bool = False
     """The model thinks unless told not to, and its thinking counts against a cap."""
     takes_effort: bool = False
-    """It is known to accept a reasoning effort and a verbosity."""
+    """The model is known to accept a reasoning effort and a verbosity."""
 
     @property
     def if_known(self) -> "ModelInfo | None":
@@ -96,7 +96,7 @@ class ModelInfo:
     def prompt_cost(self, tokens: float, reused: float, *, cached: bool) -> float:
         """The price of a prompt whose first `reused` tokens the vendor saw a moment ago.
 
-        `cached` says whether the vendor's cache is in play for this request at all.
+        `cached` says whether the vendor's cache applies to this request at all.
         """
         price = self.price_at(tokens)
         if not cached or tokens < self.cache.min_tokens:

@@ -13,7 +13,7 @@ def bucket_of(tokens: int) -> int:
 
 
 def percentile(counts: Mapping[int, int], share: float) -> int | None:
-    """The top of the bucket that holds it, so up to 19% above the true figure."""
+    """The upper bound of the percentile's bucket, so up to 19% above the true figure."""
     left = share * sum(counts.values())
     for bucket in sorted(counts):
         if counts[bucket] and (left := left - counts[bucket]) <= 0:
@@ -22,7 +22,7 @@ def percentile(counts: Mapping[int, int], share: float) -> int | None:
 
 
 def suggested_cap(replies: Mapping[int, int]) -> int | None:
-    """A cap that 99 in 100 of these replies stay well under, once there are enough to say."""
+    """A cap that 99 in 100 of these replies stay well under. None if there are too few."""
     if sum(replies.values()) < _MIN_REPLIES:
         return None
     return math.ceil((percentile(replies, 0.99) or 0) * _CAP_HEADROOM / 50) * 50

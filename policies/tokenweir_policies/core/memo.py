@@ -1,4 +1,4 @@
-"""Doing work once, and keeping large work off the event loop."""
+"""A bounded cache, and functions that keep large work off the event loop."""
 
 import asyncio
 from collections.abc import Callable, Hashable

@@ -22,7 +22,7 @@ class Settings(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _read_short_forms(cls, given: Any) -> Any:
-        """`history: off` sets a mode, and a section with nothing under it is as good as absent."""
+        """`history: off` sets a mode, and a section with nothing under it counts as absent."""
         if isinstance(given, str) and issubclass(cls, PolicySettings):
             return {"mode": given}
         if not isinstance(given, dict):
@@ -40,14 +40,14 @@ class PolicySettings(Settings):
     """`shadow` changes nothing and reports what it would have saved."""
 
     def check(self) -> None:
-        """Raises `ValueError` if the settings, with every layer laid on, make no sense together."""
+        """Raises `ValueError` if the settings are inconsistent after all layers are merged."""
 
 
 class UserSpan(Settings):
     after: str = ""
     """The text just before the user's own words, in an app that wraps them in a template."""
     before: str = ""
-    """The text just after them. Without it they run to the end of the message."""
+    """The text just after the user's words. By default they run to the end of the message."""
 
 
 class Count(NamedTuple):
@@ -56,22 +56,22 @@ class Count(NamedTuple):
     key: bytes
     amount: int
     seconds: float
-    """How long the counter lives once made."""
+    """The counter's lifetime from its creation."""
     at_least: int = 0
-    """It is first raised to this, in case the store has forgotten."""
+    """The counter is first raised to this value, in case the store has lost it."""
 
 
 class Store(Protocol):
-    """Shared state. While it cannot be reached, it answers from what this process knows."""
+    """Shared state. During an outage, the store answers from this process's own copy."""
 
     async def get_many(self, keys: Sequence[bytes]) -> list[bytes | None]:
-        """An entry that was put without `seconds` is taken never to change."""
+        """May serve a cached copy of an entry that was put without `seconds`."""
 
     async def get_latest(self, key: bytes) -> bytes | None:
-        """For one that does."""
+        """Bypasses that cache, for an entry that can change."""
 
     def put(self, key: bytes, value: bytes, seconds: float | None = None) -> None:
-        """Returns at once, and writes land in order.
+        """Returns at once, and writes are applied in order.
 
         Without `seconds`, the entry lasts until nobody has used it for a while.
         """
@@ -85,18 +85,18 @@ class Store(Protocol):
         """Changes counters in one step, and returns their new values."""
 
     def add(self, counts: Sequence[Count]) -> None:
-        """The same, without waiting."""
+        """Like `count`, without waiting for the result."""
 
 
 class ModelClient(Protocol):
-    """The models on the caller's upstream, and the one that works for the proxy there."""
+    """The models on the caller's upstream, and a way to make the proxy's own calls."""
 
     @property
     def cheap_model(self) -> str | None: ...
 
     @property
     def model_info(self) -> ModelInfo:
-        """Of the model that `ask` calls."""
+        """The price and traits of the model that `ask` calls."""
 
     def model_info_of(self, model: str) -> ModelInfo: ...
 
@@ -106,7 +106,7 @@ class ModelClient(Protocol):
 
 class Observer(Protocol):
     def event(self, policy: str, name: str) -> None:
-        """Counts something that a policy did or met."""
+        """Counts a policy event in the metrics."""
 
     def failure(self, policy: str, error: Exception) -> None: ...
 
@@ -122,7 +122,7 @@ class Verdict(NamedTuple):
     choices: Sequence[Choice] | None = None
     """What the client gets instead."""
     is_failure: bool = True
-    """The reply is not fit to be served again."""
+    """The reply must not be reused for another request."""
 
 
 Review = Callable[[Sequence[Choice], bool], Awaitable[Verdict | None]]
@@ -145,17 +145,17 @@ class Decision(NamedTuple):
     state: msgspec.Struct | None = None
     """State for the conversation's next turn."""
     reused_tokens: int | None = None
-    """How much of the last forwarded prompt still stands, if this change breaks it."""
+    """If this decision changes the last forwarded prompt, the tokens of its unchanged prefix."""
     background_job: Callable[[], Awaitable[None]] | None = None
     """Runs in the background once the vendor has accepted the request."""
     job_cost: int = 0
-    """What that should cost. A rehearsal, which makes no call, is charged this."""
+    """The job's estimated cost. A dry run, which makes no call, is charged this."""
     answer: str | None = None
     """The reply, given with no model call."""
     refusal: Refusal | None = None
     review: Review | None = None
     buffers: bool = False
-    """A stream is held back until `review` has seen all of it."""
+    """A stream is buffered until `review` has seen all of it."""
     share: DedupeRule | None = None
 
     @property
@@ -168,7 +168,7 @@ class RequestInfo(NamedTuple):
 
     body: bytes = b""
     route: bytes = b""
-    """Whatever else chooses its treatment: the path, scene and skipped policies."""
+    """What else decides how the request is handled: the path, scene and skipped policies."""
     idempotency_key: bytes = b""
     retries: int | None = None
     """The tries before this one, from a client that counts them."""
@@ -205,9 +205,9 @@ class PolicyContext:
     acted: dict[str, int] = field(default_factory=dict)
     """The policies that changed the request, and the tokens that each removed."""
     shadow_decisions: dict[str, Decision] = field(default_factory=dict)
-    """What policies in shadow would have done, for those that need no rehearsal."""
+    """What policies in shadow would have done, for those that need no dry run."""
     diverted_by: str | None = None
-    """The policy that keeps this request from the model that it names."""
+    """The policy that ended this request locally or sent it to another model."""
     _request_key: bytes | None = None
 
     def __post_init__(self) -> None:
@@ -224,7 +224,7 @@ class PolicyContext:
 
     @property
     def ending(self) -> Decision | None:
-        """The decision that no model is called."""
+        """The decision that ends the request without a model call, if there is one."""
         decision = self.decisions[self.diverted_by] if self.diverted_by else None
         return decision if decision and decision.ends_request else None
 
@@ -267,32 +267,32 @@ class Policy(Generic[S]):
 
     # Traits, by which the rest of the code treats a policy without naming it.
     needs_dry_run: ClassVar[bool] = True
-    """Its saving shows only in a rewritten prompt, so shadow mode runs the chain a second time."""
+    """The saving shows only in a rewritten prompt, so shadow mode runs the chain a second time."""
     rewrites_prompt: ClassVar[bool] = True
-    """It is paused for a while after a vendor refuses a rewritten request."""
+    """The policy is paused for a while after a vendor refuses a rewritten request."""
     changes_model: ClassVar[bool] = False
-    """If the model that it chose fails, the request goes to the requested one."""
+    """If the model that the policy chose fails, the request goes to the requested one."""
     controls_cache: ClassVar[bool] = False
-    """It changes what the vendor caches, and is credited with the difference."""
+    """The policy changes what the vendor caches, and is credited with the difference."""
     caps_output: ClassVar[bool] = False
-    """In shadow, it is credited with the output above its cap."""
+    """In shadow, the policy is credited with the output above its cap."""
     runs_in_holdout: ClassVar[bool] = False
-    """It runs in shadow on held-out conversations, so that their findings can be compared."""
+    """The policy runs in shadow on held-out conversations, so that findings can be compared."""
     may_cost_more: ClassVar[bool] = False
-    """It pays for better or shorter answers and gets no credit, so a loss raises no alert."""
+    """The policy's benefit is not counted as a saving, so a loss raises no alert."""
     parse_failure_flags: ClassVar[frozenset[str]] = frozenset()
-    """Its flags that reports and alerts count as parse failures."""
+    """The policy's flags that reports and alerts count as parse failures."""
 
     def __init__(self, settings: S) -> None:
         self.settings = settings
 
     @property
     def expects_json(self) -> bool:
-        """Its settings say that the app parses every reply as JSON."""
+        """Whether the policy's settings say that the app parses every reply as JSON."""
         return False
 
     def missing_setting(self) -> str | None:
-        """The setting that it waits for, if it has nothing to do yet."""
+        """The setting that the policy needs before it can act, if that is not set."""
         return None
 
     async def on_request(self, context: PolicyContext) -> Decision | None:
@@ -300,11 +300,11 @@ class Policy(Generic[S]):
         raise NotImplementedError
 
     async def on_shadow(self, context: PolicyContext) -> Decision | None:
-        """What it would do, in shadow, if it needs no rehearsal."""
+        """What the policy would do. Called in shadow mode, unless `needs_dry_run` is set."""
         return await self.on_request(context)
 
     async def when_skipped(self, context: PolicyContext) -> Decision | None:
-        """The part that is an operator's limit, and holds even when savings are skipped."""
+        """Applies only the operator's limits, which hold even when the policy is skipped."""
         return None
 
     async def reapply(self, context: PolicyContext) -> Decision | None:

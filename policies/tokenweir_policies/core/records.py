@@ -32,7 +32,7 @@ class Record(msgspec.Struct, frozen=True, gc=False):
     states: dict[str, msgspec.Raw] = msgspec.field(name="notes")
     """Each policy's own state, by policy name."""
     diverted_by: str | None = None
-    """The policy that kept it from its model. `sent_tokens` is then of an earlier request."""
+    """The policy that answered or rerouted the request. `sent_tokens` is then an earlier one's."""
 
 
 decode_record = msgspec.msgpack.Decoder(Record).decode

@@ -7,7 +7,7 @@ from tokenweir_policies.core.costs import CacheRules, Usage
 from tokenweir_policies.core.memo import Memo
 from tokenweir_policies.core.policy import PolicyContext
 
-# A vendor looks this many messages back from a marker for something that it holds.
+# A vendor looks this many messages back from a marker for a cached prefix.
 _LOOKBACK = 20
 
 
@@ -38,9 +38,9 @@ class SimulatedCache:
         cached, top = 0 if held is None else sizes[held], 0
         opening = prompt.opening_end
         for end in stored:
-            # Of what was held already, only the ends that other requests share need renewing.
-            is_news = held is None or end >= held or end <= opening
-            if is_news and sizes[end] >= cache.min_tokens:
+            # Of the prefixes already cached, renew only those that other requests share.
+            should_store = held is None or end >= held or end <= opening
+            if should_store and sizes[end] >= cache.min_tokens:
                 self._used_at.put(keys[end], now)
                 top = max(top, sizes[end])
         return Usage(prompt.tokens, cached, max(0, top - cached), output)

@@ -45,32 +45,32 @@ class Chain:
             policy.name: _weaker(policy.settings.mode, mode) for policy in self.policies
         }
         self._ready = [policy for policy in self.policies if policy.missing_setting() is None]
-        shadowed = [policy for policy in self._ready if self.modes[policy.name] == "shadow"]
+        in_shadow = [policy for policy in self._ready if self.modes[policy.name] == "shadow"]
         self._enforced = frozenset(p.name for p in self._ready if self.modes[p.name] == "enforce")
-        self._watched = frozenset(policy.name for policy in shadowed if not policy.needs_dry_run)
-        self._dry_run_only = frozenset(policy.name for policy in shadowed if policy.needs_dry_run)
+        self._shadowed = frozenset(policy.name for policy in in_shadow if not policy.needs_dry_run)
+        self._dry_run_only = frozenset(policy.name for policy in in_shadow if policy.needs_dry_run)
         self._user_span = user_span
         self._expects_json = any(policy.expects_json for policy in self.policies)
 
     async def run(
         self, context: PolicyContext, skip: frozenset[str] = NONE, in_shadow: frozenset[str] = NONE
     ) -> None:
-        """Leaves the result in `context.prompt`. `in_shadow` run in shadow even if skipped."""
-        active, watched = self._enforced, self._watched
+        """Leaves the result in `context.prompt`. Skipped policies in `in_shadow` run in shadow."""
+        active, shadowed = self._enforced, self._shadowed
         if skip:
-            active, watched = active - skip, (watched - skip) | (in_shadow & (active | watched))
-        await self._run(context, active, watched)
+            active, shadowed = active - skip, (shadowed - skip) | (in_shadow & (active | shadowed))
+        await self._run(context, active, shadowed)
 
     async def run_limits(self, context: PolicyContext) -> None:
-        """Leaves out every rewrite that is optional, even one that an earlier turn made."""
-        await self._run(context, NONE, NONE, repeats=False)
+        """Applies only the operator's limits: no optional rewrite, even an earlier turn's."""
+        await self._run(context, NONE, NONE, may_reapply=False)
 
     async def dry_run(
         self, context: PolicyContext, skip: frozenset[str] = NONE
     ) -> PolicyContext | None:
-        """The turn as it would be with the shadowed policies enforced, if there are any.
+        """The context as it would be with the shadowed policies enforced, if there are any.
 
-        A rehearsal keeps records of its own, so it follows a conversation as the real thing would.
+        A dry run keeps its own records, so it follows a conversation as an enforced run would.
         """
         if self._dry_run_only <= skip:
             return None
@@ -83,9 +83,9 @@ class Chain:
         self,
         context: PolicyContext,
         active: frozenset[str],
-        watched: frozenset[str],
+        shadowed: frozenset[str],
         *,
-        repeats: bool = True,
+        may_reapply: bool = True,
     ) -> None:
         original = context.original
         context.user_span = self._user_span
@@ -101,11 +101,11 @@ class Chain:
             try:
                 if name in active:
                     decision = await policy.on_request(context)
-                elif name in watched:
+                elif name in shadowed:
                     if seen := await policy.on_shadow(context):
                         context.shadow_decisions[name] = seen
-                elif repeats and context.previous_state(name) and original.is_signed:
-                    # Undoing a rewrite would void the signatures that came after it.
+                elif may_reapply and context.previous_state(name) and original.is_signed:
+                    # Undoing a rewrite would invalidate the signatures that came after it.
                     decision = await policy.reapply(context)
                 if decision is None and name not in active and name in self._enforced:
                     decision = await policy.when_skipped(context)
@@ -150,7 +150,7 @@ def restart(
 def other_decisions(context: PolicyContext, dry_run: PolicyContext | None) -> dict[str, str]:
     """The reasons of the policies that did not change the request."""
     decisions = {
-        name: c.reason for name, c in context.decisions.items() if name not in context.acted
+        name: each.reason for name, each in context.decisions.items() if name not in context.acted
     }
     if context.shadow_decisions or dry_run:
         for name, decision in (
@@ -190,7 +190,7 @@ def commit(context: PolicyContext) -> list[Job]:
             if decision.state is not None
         }
         if context.diverted_by:
-            # Its model has seen nothing new, and later policies may not have run.
+            # The requested model has seen nothing new, and later policies may not have run.
             sent_tokens, states = context.reused_tokens, (last.states if last else {}) | states
         length, tokens = len(context.original.messages), context.original.tokens
         record = Record(

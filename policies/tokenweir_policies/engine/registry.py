@@ -18,7 +18,7 @@ ORDER: tuple[type[AnyPolicy], ...] = (
     Dedupe,
     Intents,
     Tools,  # before history, which prices the prompt as it will be sent
-    Clean,  # likewise
+    Clean,  # before history, for the same reason
     History,  # before any policy that adds a message, since it remembers turns by index
     LoopGuard,
     Grounding,

@@ -49,7 +49,7 @@ def _first_of(wanted: frozenset[str], names: Iterable[str]) -> str | None:
 
 
 def _split(amount: int, removed: dict[str, int], token_price: float) -> dict[str, int]:
-    """A policy that added tokens pays for them. The rest goes by the tokens removed."""
+    """A policy that added tokens pays for them. The rest is split by the tokens removed."""
     weights = {name: tokens for name, tokens in removed.items() if tokens > 0}
     shares = {name: round(tokens * token_price) for name, tokens in removed.items() if tokens < 0}
     if not weights:
@@ -79,17 +79,17 @@ def shadow_saving(
         return {}
     scale = usage.input / max(1, context.prompt.tokens)
     simulated = Usage(*(round(tokens * scale) for tokens in simulate(dry_run)))
-    imagined = max(simulated, expected_usage(dry_run, scale), key=lambda each: each.cached)
-    imagined = imagined._replace(output=usage.output)
+    predicted = max(simulated, expected_usage(dry_run, scale), key=lambda each: each.cached)
+    predicted = predicted._replace(output=usage.output)
     model_info = dry_run.model_info
     if dry_run.diverted_by:
         model_info = context.models.model_info_of(dry_run.prompt.model)
-        imagined = imagined._replace(cached=0, written=0)
-    shares = saving(dry_run, imagined, model_info.bill(imagined)).by_policy
+        predicted = predicted._replace(cached=0, written=0)
+    shares = saving(dry_run, predicted, model_info.bill(predicted)).by_policy
     options = dry_run.prompt.options
     excess = usage.output - options.max_tokens * options.choices if options.max_tokens else 0
-    if excess > 0 and (capper := _first_of(CAP_OUTPUT, dry_run.decisions)):
-        shares[capper] = shares.get(capper, 0) + round(excess * model_info.price.output)
+    if excess > 0 and (cap_policy := _first_of(CAP_OUTPUT, dry_run.decisions)):
+        shares[cap_policy] = shares.get(cap_policy, 0) + round(excess * model_info.price.output)
     for name, decision in dry_run.decisions.items():
         if decision.job_cost:
             shares[name] = shares.get(name, 0) - decision.job_cost
@@ -120,7 +120,7 @@ def expected_usage(
 
 
 def _undiverted_usage(context: PolicyContext, usage: Usage) -> Usage:
-    """What the model asked for would have reported. Where in doubt, the lower figure."""
+    """The usage that the requested model would have reported. In doubt, the lower figure."""
     scale = usage.input / max(1, context.prompt.tokens) or 1
     expected = expected_usage(context, scale, context.likely_reused_tokens)
     return expected._replace(output=max(0, usage.output - usage.reasoning))
@@ -132,7 +132,7 @@ def _is_cached(context: PolicyContext, has_markers: bool) -> bool:
 
 
 def _as_client_caches(context: PolicyContext, usage: Usage) -> Usage:
-    """Without our markers nothing is cached; without our opting out, all of it is written."""
+    """Usage without our cache control: nothing is read, and a skipped cache write is charged."""
     is_written = (
         context.prompt.options.skips_cache and usage.input >= context.model_info.cache.min_tokens
     )
@@ -165,6 +165,6 @@ def _direct_usage(context: PolicyContext, usage: Usage) -> Usage:
     else:
         cached = usage.cached * tokens // max(1, usage.input)
     cached = min(cached, tokens)
-    # A vendor that could have charged us for a write and did not would not charge the client.
+    # If the vendor did not charge us for a cache write, it would not have charged the client.
     is_charged = usage.written or usage.input < minimum or usage.cached == usage.input
     return usage._replace(input=tokens, cached=cached, written=tokens - cached if is_charged else 0)

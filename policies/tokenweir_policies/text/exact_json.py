@@ -1,4 +1,4 @@
-"""JSON whose numbers keep their spelling, so that `1.10` and 30-digit ids survive a rewrite."""
+"""JSON whose numbers keep their exact text, so that `1.10` and 30-digit ids survive a rewrite."""
 
 import json
 from typing import Any, NoReturn

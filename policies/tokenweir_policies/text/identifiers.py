@@ -28,7 +28,7 @@ def check_pattern(pattern: str) -> str:
     try:
         regex.compile(pattern)
     except regex.error as error:
-        raise ValueError(f"this is not a regular expression ({error}); mend it") from None
+        raise ValueError(f"this is not a regular expression ({error}); correct it") from None
     return pattern
 
 
@@ -45,13 +45,13 @@ def identifiers(text: str) -> list[str]:
 
 
 def occurs_in(identifier: str, lowered_text: str) -> bool:
-    """`A1042` is not vouched for by `A10429`."""
+    """Matches whole numbers only: `A1042` does not occur in `A10429`."""
     word = re.escape(identifier.lower().lstrip("#~"))
     return re.search(rf"{word}(?!\d)(?<!\d{word})", lowered_text) is not None
 
 
 def find_span(text: str, after: str, before: str) -> slice | None:
-    """Where the user's own words lie in a template. They may hold the closing text themselves."""
+    """The position of the user's words in a template. The words may contain the closing text."""
     start = text.find(after)
     end = text.rfind(before) if before else len(text)
     return slice(start + len(after), end) if start >= 0 and start + len(after) <= end else None

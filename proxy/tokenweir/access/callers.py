@@ -20,9 +20,9 @@ from tokenweir_policies.engine.chain import Chain
 
 _PORT = re.compile(r":\d+$")
 HASHED = "sha256:"
-_HARMLESS = ("content-type", "accept", "user-agent", "traceparent")
+_SAFE_HEADERS = ("content-type", "accept", "user-agent", "traceparent")
 # These separate one key's projects, which must not share stored text either.
-_SCOPING = (*headers.CREDENTIALS, "openai-organization", "openai-project")
+_SCOPE_HEADERS = (*headers.CREDENTIALS, "openai-organization", "openai-project")
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,8 +60,8 @@ class Caller:
     headers: CIMultiDict[str]
 
     def for_another_vendor(self) -> "Caller":
-        """Any header might hold a secret that was meant for the first."""
-        kept = {name: self.headers[name] for name in _HARMLESS if name in self.headers}
+        """Drops most headers, since any might hold a secret meant for the first vendor."""
+        kept = {name: self.headers[name] for name in _SAFE_HEADERS if name in self.headers}
         return replace(self, headers=CIMultiDict(kept))
 
 
@@ -82,14 +82,14 @@ class Access:
         app = self._default if app_name is None else self.apps.get(app_name)
         if app is None:
             raise ApiError(404, "app_not_found", f"There is no app named `{app_name}`.")
-        given = [request.headers.get(name, "") for name in _SCOPING]
+        given = [request.headers.get(name, "") for name in _SCOPE_HEADERS]
         owner = self._owner(given[: len(headers.CREDENTIALS)]) if self._by_key else None
         forwarded = headers.passed_on(request.headers)
         if owner is not None:
             if app_name is not None and owner is not app:
                 raise ApiError(403, "wrong_app", f"This key is not for the app `{app_name}`.")
             app = owner
-            for name in _SCOPING:
+            for name in _SCOPE_HEADERS:
                 forwarded.popall(name, None)
         elif app.settings.keys or self._holds_vendor_key:
             raise ApiError(401, "invalid_api_key", "Send an app key of this proxy as the API key.")
@@ -103,7 +103,7 @@ class Access:
 
     def admit_admin(self, request: web.BaseRequest, listens_on_loopback: bool) -> None:
         if self._admin_token is None:
-            # A page elsewhere can point its own name at 127.0.0.1, but it cannot choose the Host.
+            # DNS rebinding: a website can point its name at 127.0.0.1, but cannot choose the Host.
             host = _PORT.sub("", request.host).strip("[]").lower()
             if not listens_on_loopback or not is_loopback(host):
                 message = "Set `admin_token` in the config to open this page off loopback."
@@ -127,7 +127,7 @@ class Access:
     def _client_address(
         self, request: web.BaseRequest
     ) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
-        """The nearest hop that is not one of our own proxies. A client can forge those beyond."""
+        """The nearest hop that is not one of our own proxies. Earlier hops can be forged."""
         hops = ",".join([*request.headers.getall("x-forwarded-for", ()), request.remote or ""])
         for hop in reversed(hops.split(",")):
             try:
@@ -141,7 +141,7 @@ class Access:
 
     def _owner(self, credentials: list[str]) -> App | None:
         for credential in filter(None, credentials):
-            if app := self._by_key.get(_sha256(_bare(credential)).hex()):
+            if app := self._by_key.get(_sha256(_without_bearer(credential)).hex()):
                 return app
         return None
 
@@ -152,14 +152,14 @@ def key_hash(configured: str) -> str:
     return _sha256(configured).hex()
 
 
-def _bare(credential: str) -> str:
+def _without_bearer(credential: str) -> str:
     return credential[7:].strip() if credential[:7].lower() == "bearer " else credential
 
 
 def _password(authorization: str) -> str:
-    """A browser can send only a user and a password."""
+    """Also accepts Basic authentication, which is all that a browser can send."""
     if authorization[:6].lower() != "basic ":
-        return _bare(authorization)
+        return _without_bearer(authorization)
     try:
         return base64.b64decode(authorization[6:]).decode().partition(":")[2]
     except ValueError:

@@ -1,1 +1,1 @@
-"""Noticing trouble in the ledger, and telling people once."""
+"""Finds problems in the ledger, and sends each alert once."""

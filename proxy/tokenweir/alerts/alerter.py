@@ -1,7 +1,7 @@
 """Turns findings into alerts that are sent once, retried and resolved.
 
-Open alerts are one entry in the store. Replicas take turns with it, and it outlives a restart and
-an outage of the ledger. The ledger keeps their history for the dashboard.
+Open alerts are one entry in the store. Replicas update it under a lock, and it survives a restart
+or a ledger outage. The ledger keeps the alert history for the dashboard.
 """
 
 import asyncio
@@ -16,9 +16,9 @@ from tokenweir_policies.core.policy import Store
 
 log = logging.getLogger(__name__)
 
-_STATE, _TURN = b"alerts", b"alerts turn"
-_TURN_SECONDS, _DELIVERY_SECONDS = 60, 15
-_TRIES_FOR_A_TURN = 10
+_STATE, _LOCK = b"alerts", b"alerts turn"
+_LOCK_SECONDS, _DELIVERY_SECONDS = 60, 15
+_LOCK_TRIES = 10
 _RETRY_SECONDS = 86_400
 _MAX_ALERTS = 500
 
@@ -32,8 +32,8 @@ async def update_alerts(
     now: float,
     has_cleared: Callable[[Alert], bool],
 ) -> None:
-    for _ in range(_TRIES_FOR_A_TURN):
-        if await store.claim(_TURN, _TURN_SECONDS):
+    for _ in range(_LOCK_TRIES):
+        if await store.claim(_LOCK, _LOCK_SECONDS):
             break
         await asyncio.sleep(0.05)
     else:
@@ -42,14 +42,14 @@ async def update_alerts(
         stored = await store.get_latest(_STATE)
         alerts = _merge(_decode(stored) if stored else [], findings, now, has_cleared)
         try:
-            await asyncio.gather(*(_tell(sink, alerts) for sink in sinks))
+            await asyncio.gather(*(_deliver(sink, alerts) for sink in sinks))
         finally:
             if kept := [alert for alert in alerts if not _is_finished(alert, sinks, now)]:
                 store.put(_STATE, msgspec.msgpack.encode(kept[-_MAX_ALERTS:]))
             elif stored:
                 store.delete(_STATE)
     finally:
-        store.delete(_TURN)
+        store.delete(_LOCK)
 
 
 def _merge(
@@ -72,20 +72,20 @@ def _merge(
     return alerts
 
 
-async def _tell(sink: AlertSink, alerts: list[Alert]) -> None:
-    news = [
+async def _deliver(sink: AlertSink, alerts: list[Alert]) -> None:
+    pending = [
         a for a in alerts if a.is_news_to(sink.name) or (sink.wants_reminders and not a.resolved)
     ]
-    if not news:
+    if not pending:
         return
     try:
         async with asyncio.timeout(_DELIVERY_SECONDS):
-            await sink.deliver(news)
+            await sink.deliver(pending)
     except Exception as error:
         cause = error if isinstance(error, NotDelivered) else type(error).__name__
         log.warning("alerts did not reach %s (%s); they will be sent again", sink.name, cause)
         return
-    for alert in news:
+    for alert in pending:
         alert.told[sink.name] = alert.status
 
 

@@ -1,4 +1,4 @@
-"""What the rules find, and what is remembered of it."""
+"""The findings of the rules, and the stored state of each alert."""
 
 from typing import Literal, get_args
 
@@ -31,7 +31,7 @@ class Alert(msgspec.Struct):
     seen: float
     resolved: float | None = None
     told: dict[str, str] = {}
-    """The status that each sink last heard."""
+    """The status last delivered to each sink."""
 
     @property
     def status(self) -> str:

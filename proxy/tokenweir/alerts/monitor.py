@@ -60,7 +60,7 @@ class AlertMonitor:
             findings.append(Finding(_OUTAGE, part, "critical", problem))
 
         def has_cleared(alert: Alert) -> bool:
-            # Another replica may be the one that sees it, so it must stay away for two rounds.
+            # Another replica may still see the problem, so wait for at least two checks.
             quiet = max(config.alerts.resolve_seconds, 2 * config.alerts.check_seconds)
             is_known = reading is not None or alert.finding.kind == _OUTAGE
             return is_known and now - alert.seen > quiet
@@ -69,9 +69,11 @@ class AlertMonitor:
         await update_alerts(self._store, findings, sinks, now, has_cleared)
 
     async def _read(self, config: Config, now: float) -> Reading | None:
-        """A database that hangs holds one thread, and delays no alert about itself."""
+        """A hung database blocks only one thread, and the outage alert is still sent."""
         if self._reading is None or self._reading.done():
-            self._reading = asyncio.create_task(in_own_thread(lambda: self._judge(config, now)))
+            self._reading = asyncio.create_task(
+                in_own_thread(lambda: self._evaluate_rules(config, now))
+            )
         health = self._health
         try:
             reading = await asyncio.wait_for(asyncio.shield(self._reading), _READ_SECONDS)
@@ -83,7 +85,7 @@ class AlertMonitor:
         health.recover("ledger reads")
         return reading
 
-    def _judge(self, config: Config, now: float) -> Reading:
+    def _evaluate_rules(self, config: Config, now: float) -> Reading:
         from tokenweir.alerts.rules import Rules
         from tokenweir.reports.queries import Queries
 
@@ -94,7 +96,7 @@ class AlertMonitor:
 
     async def _record(self, alerts: Sequence[Alert]) -> None:
         if self._health.problems.keys() & {"ledger", "ledger reads"}:
-            raise NotDelivered("it is out of order")
+            raise NotDelivered("the ledger is unavailable")
 
         def record() -> None:
             from tokenweir.alerts.history import record_alerts  # slow to load

@@ -1,4 +1,4 @@
-"""The conditions that raise alerts, judged from the ledger."""
+"""The conditions that raise alerts, evaluated on the ledger."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -20,7 +20,7 @@ _WINDOW_SECONDS = 2 * SLOT_SECONDS
 _WINDOWS_BEFORE = 4
 _MIN_FAILURES = 5
 # Last week was "as high" if today is no more than this above it.
-_AS_HIGH = 1.25
+_LAST_WEEK_MARGIN = 1.25
 
 
 class Rules:
@@ -29,24 +29,24 @@ class Rules:
         self._settings, self._today = queries.config.alerts, day_of(now, queries.config.timezone)
 
     def findings(self, budgets: list[tuple[Budget, int]]) -> list[Finding]:
-        lately = self._queries.recent(self._now - _WINDOW_SECONDS, self._now)
+        recent_rows = self._queries.recent(self._now - _WINDOW_SECONDS, self._now)
         return [
-            *self._flagged_requests([row for row in lately if not row["tool"]]),
+            *self._flagged_requests([row for row in recent_rows if not row["tool"]]),
             *self._daily_rises(),
-            *self._spikes(lately),
+            *self._spikes(recent_rows),
             *self._budgets(budgets),
             *self._losing_policies(),
         ]
 
-    def _flagged_requests(self, lately: list[Row]) -> Iterator[Finding]:
-        for app, rows in _by(lately, "app").items():
+    def _flagged_requests(self, recent_rows: list[Row]) -> Iterator[Finding]:
+        for app, rows in _by(recent_rows, "app").items():
             if count := _sum(rows, "oversized"):
                 top = max(rows, key=lambda row: row["max_tokens"])
                 summary = (
                     f"Requests over {self._config.alert_tokens_for(app):,} tokens: {count:,}. "
                     f"The largest, of {top['max_tokens']:,}, was"
                 )
-                yield _about(top, "large_request", app, "warning", summary, "size")
+                yield _finding(top, "large_request", app, "warning", summary, "size")
             for kind, what in (
                 ("parse_failures", "had a reply that was not valid JSON"),
                 ("vendor_errors", "failed at the vendor"),
@@ -54,7 +54,7 @@ class Rules:
                 count, requests = _sum(rows, kind), _sum(rows, "requests")
                 if count >= max(_MIN_FAILURES, requests * self._settings.failure_percent / 100):
                     summary = f"{count:,} of {requests:,} recent requests {what}. Most were"
-                    yield _about(
+                    yield _finding(
                         max(rows, key=lambda row: row[kind]), kind, app, "warning", summary
                     )
 
@@ -92,29 +92,33 @@ class Rules:
             if not old or new < floor or new <= old * (1 + settings.daily_rise_percent / 100):
                 continue
             top = max(drivers(yesterday, today, measure), key=lambda driver: driver.change)
-            is_usual = new <= _sum(last_week, measure) * _AS_HIGH
+            is_usual = new <= _sum(last_week, measure) * _LAST_WEEK_MARGIN
             summary = (
                 f"{'Spend is' if measure == 'cost' else 'Tokens are'} up {new / old - 1:.0%} on "
                 f"the same hours yesterday: {self._amount(new, measure)} against "
                 f"{self._amount(old, measure)}. Mostly {top}."
-            ) + " The same weekday last week was as high." * is_usual
+            )
+            if is_usual:
+                summary += " The same weekday last week was as high."
             severity: Severity = "notice" if is_usual else "critical"
             subject = f"{app or ''}:{self._today}"
             found.append(Finding("daily_rise", subject, severity, summary, *top[:3], top.cause))
         return min(found, key=lambda finding: finding.severity == "notice", default=None)
 
-    def _spikes(self, lately: list[Row]) -> Iterator[Finding]:
-        """Against the hour before, and against this time yesterday, whichever was busier."""
+    def _spikes(self, recent_rows: list[Row]) -> Iterator[Finding]:
+        """Compares with the hour before or with this time yesterday, whichever was busier."""
         queries, now, settings = self._queries, self._now, self._settings
         span = _WINDOW_SECONDS + SLOT_SECONDS
         hour = queries.recent(now - _WINDOW_SECONDS - _WINDOWS_BEFORE * span, now - span)
         yesterday = queries.recent(now - 86_400 - _WINDOW_SECONDS, now - 86_400)
         # Only an app that was running all that hour has a usual rate.
-        settled = {row["app"] for row in hour if row["first_seen"] < now - _WINDOWS_BEFORE * span}
-        for (app, tool), rows in _by(lately, "app", "tool").items():
+        established = {
+            row["app"] for row in hour if row["first_seen"] < now - _WINDOWS_BEFORE * span
+        }
+        for (app, tool), rows in _by(recent_rows, "app", "tool").items():
             measure = "requests" if tool else "cost"
             floor = settings.min_requests if tool else settings.min_usd * NANOS_PER_USD
-            if app not in settled or (new := _sum(rows, measure)) < floor:
+            if app not in established or (new := _sum(rows, measure)) < floor:
                 continue
             before, then = (_by(each, "app", "tool")[app, tool] for each in (hour, yesterday))
             sums = ("requests", "tokens", "cost")
@@ -127,7 +131,7 @@ class Rules:
                     f'The tool "{tool}" was called {new:,} times; {old:,.0f} is usual. Most were'
                 )
                 top = max(rows, key=lambda row: row["requests"])
-                yield _about(top, "tool_spike", f"{app}:{tool}", "warning", summary, "volume")
+                yield _finding(top, "tool_spike", f"{app}:{tool}", "warning", summary, "volume")
             else:
                 driver = max(drivers(usual, rows, "cost"), key=lambda each: each.change)
                 summary = (
@@ -147,7 +151,7 @@ class Rules:
             summary = f"{amounts} is spent of {budget}. Most was".replace("`", '"')
             subject = f"{budget.owner}:{budget.name}:{budget.period}:{first}"
             severity: Severity = "critical" if spent >= budget.nanos else "warning"
-            yield _about(
+            yield _finding(
                 max(rows, key=lambda row: row["cost"]), "budget", subject, severity, summary
             )
 
@@ -162,7 +166,7 @@ class Rules:
                 amount = self._amount(loss, "cost")
                 summary = f'The policy "{policy}" has lost {amount} since yesterday began. Most was'
                 top = min(rows, key=lambda row: row["saved"])
-                yield _about(top, "losing_policy", f"{app}:{policy}", "warning", summary)
+                yield _finding(top, "losing_policy", f"{app}:{policy}", "warning", summary)
 
     def _amount(self, value: float, measure: Measure) -> str:
         if measure == "tokens":
@@ -172,7 +176,7 @@ class Rules:
         return f"{amount:,.{2 if amount >= 0.1 else 4}f} {currency.code}"
 
 
-def _about(
+def _finding(
     row: Row, kind: str, subject: str, severity: Severity, summary: str, cause: str = ""
 ) -> Finding:
     source = row["app"], row["scene"], row["model"]

@@ -21,14 +21,14 @@ from tokenweir.util.json_output import dump_json
 log = logging.getLogger("tokenweir.alerts")
 
 # Chat services read these as mentions, links and markup.
-_INERT = str.maketrans("<>@[]`*~&/", "‹›＠［］'＊～＆∕")
+_ESCAPE_MARKUP = str.maketrans("<>@[]`*~&/", "‹›＠［］'＊～＆∕")
 _MAX_IN_A_MESSAGE = 10
 _ALERTMANAGER_GRACE_SECONDS = 1200
 
 
 class AlertSink(NamedTuple):
     name: str
-    """Stands for its URL, which is a secret."""
+    """Identifies the sink without its URL, which is a secret."""
     deliver: Callable[[Sequence[Alert]], Awaitable[None]]
     wants_reminders: bool = False
 
@@ -46,7 +46,7 @@ def sinks_of(settings: AlertSettings, http: aiohttp.ClientSession, now: float) -
         deliver = functools.partial(_call_webhook, http, hook, now)
         sinks.append(AlertSink(named("webhook", hook.url.get_secret_value()), deliver))
     for url in (each.get_secret_value() for each in settings.alertmanagers):
-        deliver = functools.partial(_tell_alertmanager, http, url, now)
+        deliver = functools.partial(_post_to_alertmanager, http, url, now)
         sinks.append(AlertSink(named("alertmanager", url), deliver, wants_reminders=True))
     for url in (each.get_secret_value() for each in settings.notify):
         sinks.append(AlertSink(named(url.partition(":")[0], url), functools.partial(_notify, url)))
@@ -68,8 +68,8 @@ async def _call_webhook(
         msgspec.structs.asdict(alert.finding)
         | {"id": alert.finding.id, "status": "firing" if alert.resolved is None else "resolved"}
         | {
-            "started": _moment(alert.started),
-            "resolved": alert.resolved and _moment(alert.resolved),
+            "started": _utc_datetime(alert.started),
+            "resolved": alert.resolved and _utc_datetime(alert.resolved),
         }
         for alert in alerts
     ]
@@ -84,23 +84,23 @@ async def _call_webhook(
     await _post(http, hook.url.get_secret_value(), body, headers)
 
 
-async def _tell_alertmanager(
+async def _post_to_alertmanager(
     http: aiohttp.ClientSession, url: str, now: float, alerts: Sequence[Alert]
 ) -> None:
     listed: list[dict[str, Any]] = []
     for alert in alerts:
         finding = alert.finding
         labels = {"alertname": finding.kind, "service": "tokenweir", "subject": finding.subject}
-        notes = {
+        annotations = {
             name: getattr(finding, name) for name in ("summary", "app", "scene", "model", "cause")
         }
         listed.append(
             {
                 "labels": labels | {"severity": finding.severity},
-                "annotations": notes,
-                "startsAt": _moment(alert.started),
+                "annotations": annotations,
+                "startsAt": _utc_datetime(alert.started),
                 # If the proxy dies, its alerts end by themselves.
-                "endsAt": _moment(alert.resolved or now + _ALERTMANAGER_GRACE_SECONDS),
+                "endsAt": _utc_datetime(alert.resolved or now + _ALERTMANAGER_GRACE_SECONDS),
             }
         )
     await _post(http, url.rstrip("/") + "/api/v2/alerts", dump_json(listed), {})
@@ -116,7 +116,7 @@ async def _notify(url: str, alerts: Sequence[Alert]) -> None:
     kind = {"critical": "failure", "warning": "warning", "resolved": "success"}
     message: dict[str, Any] = {
         "title": "tokenweir",
-        "body": "\n".join(lines).translate(_INERT),
+        "body": "\n".join(lines).translate(_ESCAPE_MARKUP),
         "body_format": "text",
         "notify_type": kind.get(worst_first[0].status, "info"),
     }
@@ -136,5 +136,5 @@ async def _post(
             raise NotDelivered(f"it answered {response.status}")
 
 
-def _moment(timestamp: float) -> datetime:
+def _utc_datetime(timestamp: float) -> datetime:
     return datetime.fromtimestamp(timestamp, UTC)

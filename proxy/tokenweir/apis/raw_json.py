@@ -20,7 +20,7 @@ split_array = msgspec.json.Decoder(list[Raw]).decode
 JSON_ERRORS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 # Half an emoji, as JavaScript leaves when it cuts a string, is legal JSON but not legal UTF-8.
-# While we hold such a body, each half is stood in for by a character of private plane 16.
+# While we hold such a body, each lone surrogate is replaced by a character of private plane 16.
 _ESCAPE = re.compile(
     rb"\\(?:\\|u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|u([dD][89a-fA-F][0-9a-fA-F]{2}))"
 )
@@ -36,7 +36,7 @@ class Body(NamedTuple):
 
 
 def decode_leniently(decode: Callable[[bytes], T], text: bytes) -> tuple[T, bool]:
-    """Also says whether lone surrogates had to be stood in for."""
+    """Also says whether lone surrogates had to be replaced by stand-ins."""
     try:
         return decode(text), False
     except msgspec.DecodeError:
@@ -59,7 +59,7 @@ def split_body(body: bytes) -> Body:
 
 
 def _has_too_many_values(body: bytes) -> bool:
-    """Parsed, each would take a hundred times the room of its two or three bytes."""
+    """A value of two or three bytes takes a hundred times that memory once parsed."""
 
     def marks_in(text: bytes) -> int:
         return len(text) - len(text.translate(None, b",[{"))
@@ -67,9 +67,9 @@ def _has_too_many_values(body: bytes) -> bool:
     if marks_in(body) <= MAX_VALUES:
         return False
     # A value has four quotes at most, with its key.
-    most = 4 * MAX_VALUES
-    pieces = body.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"', most)
-    return len(pieces) > most or marks_in(b"".join(pieces[::2])) > MAX_VALUES
+    max_quotes = 4 * MAX_VALUES
+    pieces = body.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"', max_quotes)
+    return len(pieces) > max_quotes or marks_in(b"".join(pieces[::2])) > MAX_VALUES
 
 
 def join_body(fields: Mapping[str, Any], has_stand_ins: bool) -> bytes:

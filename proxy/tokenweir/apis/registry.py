@@ -34,7 +34,7 @@ class Api(NamedTuple):
     stream_reader: Callable[[], EventStream]
     has_output: bool = True
     open_dialect: Callable[[], Dialect] | None = None
-    """Without one, its calls get no policies."""
+    """Without a dialect, the API's calls get no policies."""
 
 
 APIS = {
@@ -56,5 +56,5 @@ TRANSLATIONS: dict[tuple[str, str], Translation] = {(CHAT, MESSAGES): chat_to_me
 
 
 def open_dialects() -> dict[str, Dialect]:
-    """Each remembers the messages that it has read, so a process opens them once."""
+    """Each dialect caches the messages that it has read, so a process opens them once."""
     return {name: api.open_dialect() for name, api in APIS.items() if api.open_dialect}

@@ -34,7 +34,7 @@ def parsed_events(events: bytes) -> Iterator[dict[str, Any]]:
 
 
 class EventStream(ABC):
-    """Hands on whole events as soon as they are complete, however the network cut them."""
+    """Passes on each event as soon as it is complete, however the network split it."""
 
     def __init__(self) -> None:
         self.usage_report = ReportedUsage()
@@ -44,7 +44,7 @@ class EventStream(ABC):
 
     @abstractmethod
     def _read(self, events: bytes) -> bytes:
-        """Takes note of whole events, and returns what the client should get of them."""
+        """Reads whole events, and returns the bytes to send to the client."""
 
     def error_event(self, error: ApiError) -> bytes:
         return b"data: %b\n\n" % error.body()
@@ -78,7 +78,7 @@ class EventStream(ABC):
 
 
 class ReplyDialect(ABC):
-    """Methods that read a reply's content raise `UNREADABLE` if it has not the API's shape."""
+    """Methods that read a reply's content raise `UNREADABLE` if its format is wrong."""
 
     @abstractmethod
     def choices(self, reply: bytes) -> list[Choice]: ...
@@ -88,7 +88,7 @@ class ReplyDialect(ABC):
 
     @abstractmethod
     def compose(self, request: Conversation, text: str) -> bytes:
-        """A reply that no model wrote."""
+        """Builds a local reply, with no model call."""
 
     @abstractmethod
     def usage_request(self, fields: Mapping[str, Raw]) -> dict[str, Raw]:

@@ -77,11 +77,11 @@ class RequestDialect(ABC):
     def _write_options(
         self, fields: dict[str, Any], prompt: Conversation, profile: Profile
     ) -> None:
-        """Spells out the options that policies have set."""
+        """Serializes the options that policies have set."""
 
     @abstractmethod
     def question(self, instructions: str, text: str, cap: int, profile: Profile) -> dict[str, Any]:
-        """The fields of a call of our own."""
+        """The request fields for one of the proxy's own calls."""
 
     def can_read(self, fields: Mapping[str, Raw]) -> bool:
         """False for a valid request that shows no conversation."""
@@ -280,13 +280,13 @@ def build_message(
 ) -> Message:
     text, attached = read_content(content)
     attached += attachments
-    spoken = text + "".join(f" {call.name} {call.arguments}" for call in calls)
+    counted_text = text + "".join(f" {call.name} {call.arguments}" for call in calls)
     identity = encode((wire_role, text, calls, call_id, attached))
     return Message(
         raw,
         ROLES.get(wire_role, "system"),  # an unknown role is kept verbatim, as instructions are
         text,
-        count_tokens(spoken) + MESSAGE_OVERHEAD_TOKENS + _ATTACHMENT_TOKENS * len(attached),
+        count_tokens(counted_text) + MESSAGE_OVERHEAD_TOKENS + _ATTACHMENT_TOKENS * len(attached),
         hashlib.sha256(identity).digest()[:16],
         calls,
         call_id,
@@ -313,7 +313,7 @@ def read_content(content: Any) -> tuple[str, list[Any]]:
 
 
 def typed(value: Any, kind: type[T]) -> T | None:
-    """A client's value if it has the usual type. Judging any other is the vendor's business."""
+    """A client's value if it has the usual type. Validation is left to the vendor."""
     return value if type(value) is kind else None
 
 
@@ -322,7 +322,7 @@ def mapping(value: Any) -> dict[str, Any]:
 
 
 def shared_options(values: dict[str, Any], output_format: dict[str, Any]) -> Options:
-    """The options that both APIs spell alike."""
+    """The options that have the same format in both APIs."""
     choice = values.get("tool_choice", values.get("function_call", "auto"))
     allowed = mapping(mapping(choice).get("allowed_tools", choice))
     mode = allowed.get("mode", "required") if isinstance(choice, dict) else choice

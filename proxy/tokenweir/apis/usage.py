@@ -1,4 +1,4 @@
-"""What the accounts read from a reply of any API, without building the rest of it."""
+"""Reads the usage from a reply of any API, without parsing the rest of it."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -15,10 +15,10 @@ Paths = Sequence[Sequence[Sequence[str]]]
 
 
 class ReportedUsage(NamedTuple):
-    """What a reply says of itself."""
+    """The usage, service tier and tool calls that a reply reports."""
 
     reported: dict[str, Any] | None = None
-    """Its `usage`, in the vendor's spelling."""
+    """The reply's `usage`, in the vendor's format."""
     service_tier: str | None = None
     tools: tuple[str, ...] = ()
     is_cut: bool = False
@@ -44,35 +44,35 @@ class _Choice(msgspec.Struct, gc=False):
     finish_reason: str | None = None
 
 
-class _Metered(msgspec.Struct, gc=False):
+class _ReplyFields(msgspec.Struct, gc=False):
     usage: dict[str, Any] | None = None
     service_tier: str | None = None
     choices: list[_Choice] | None = None
     output: list[_Named] | None = None
     status: str | int | None = None
-    response: "_Metered | None" = None
+    response: "_ReplyFields | None" = None
     """In the last event of a Responses stream."""
 
 
 _USAGE_OBJECT = re.compile(rb'"usage"\s*:\s*\{(?:[^{}]|\{[^{}]*\})*\}')
-_decode = msgspec.json.Decoder(_Metered).decode
+_decode = msgspec.json.Decoder(_ReplyFields).decode
 
 
 def read_usage_report(reply: bytes) -> ReportedUsage:
     """From a whole reply or one event of a stream."""
     try:
-        metered = decode_leniently(_decode, reply)[0]
+        parsed = decode_leniently(_decode, reply)[0]
     except JSON_ERRORS:
         return ReportedUsage()
-    metered = metered.response or metered
-    tools = [item.name for item in metered.output if item.name] if metered.output else []
-    is_cut = metered.status == "incomplete"
-    for choice in metered.choices or ():
+    parsed = parsed.response or parsed
+    tools = [item.name for item in parsed.output if item.name] if parsed.output else []
+    is_cut = parsed.status == "incomplete"
+    for choice in parsed.choices or ():
         is_cut |= choice.finish_reason == "length"
         for call in (choice.message and choice.message.tool_calls) or ():
             if (tool := call.function or call.custom) and tool.name:
                 tools.append(tool.name)
-    return ReportedUsage(metered.usage, metered.service_tier, tuple(tools), is_cut)
+    return ReportedUsage(parsed.usage, parsed.service_tier, tuple(tools), is_cut)
 
 
 def read_usage_tail(tail: bytes) -> ReportedUsage:
@@ -92,7 +92,7 @@ KNOWN_PATHS = usage_paths({})
 
 
 def read_usage(reported: dict[str, Any] | None, paths: Paths = KNOWN_PATHS) -> Usage | None:
-    """Each token in one bucket, whatever the vendor claims. None if it reports no input."""
+    """Normalizes the counts so that no token is billed twice. None if no input is reported."""
     if not reported:
         return None
     input, cached, written, output, reasoning = [_count(reported, each) for each in paths]

@@ -63,7 +63,7 @@ def serve(
     """Run the proxy."""
     source = _source(config_file, upstream, cheap_model)
     if workers > 1 and source.current.redis_url is None:
-        _fail("--workers needs Redis, or each would count budgets alone; set redis_url")
+        _fail("--workers needs Redis, or each worker would count budgets separately; set redis_url")
     from tokenweir.server.workers import StartError, Supervisor, bind
 
     def work(is_first: bool) -> None:
@@ -187,7 +187,7 @@ def report(
 def replay(
     log: Annotated[Path, typer.Argument(help="JSON Lines, plain or gzipped.")],
     config_file: ConfigPath = None,
-    compare: Annotated[Path | None, typer.Option(help="A second config to set beside it.")] = None,
+    compare: Annotated[Path | None, typer.Option(help="A second config to compare with.")] = None,
     only_app: AsApp = None,
     model: Annotated[str | None, typer.Option(help="For lines that name no model.")] = None,
     kind: Annotated[Literal["table", "json", "html"], typer.Option("--format")] = "table",
@@ -208,7 +208,8 @@ def replay(
         return
     configs = {str(_chosen(config_file) or "built-in"): config}
     if compare:
-        configs[f"{compare}{' ' * (str(compare) in configs)}"] = _load(compare)
+        name = f"{compare} " if str(compare) in configs else str(compare)
+        configs[name] = _load(compare)
     typer.echo(_run(commands.forecast(log, configs, only_app, model, kind)), nl=False)
 
 

@@ -27,9 +27,9 @@ def _check_apprise(url: SecretStr) -> SecretStr:
 
 class WebhookSettings(Settings):
     url: WebUrl
-    """Gets each group of alerts as JSON."""
+    """The URL that receives each group of alerts as JSON."""
     secret: Secret | None = None
-    """Signs each delivery."""
+    """The HMAC key that signs each delivery."""
 
 
 class AlertSettings(Settings):
@@ -38,11 +38,11 @@ class AlertSettings(Settings):
     daily_rise_percent: float = Field(default=50, gt=0)
     """The rise in tokens or spend over the same hours of yesterday that is critical."""
     min_requests: int = Field(default=50, ge=1)
-    """Fewer requests in yesterday's hours, or calls of one tool, are too few to judge by."""
+    """The minimum requests yesterday for `daily_rise`, and calls of one tool for `tool_spike`."""
     min_tokens: int = Field(default=200_000, ge=0)
-    """A day with fewer tokens so far raises no alert on tokens."""
+    """The minimum tokens so far today for a `daily_rise` in tokens."""
     min_usd: Money = 1
-    """Less spend, or a tenth of it in losses, raises no alert on money."""
+    """The minimum spend for `daily_rise` and `spend_spike`. `losing_policy` needs a tenth of it."""
     spike_factor: float = Field(default=5, gt=1)
     """How many times the usual rate of spend, or of one tool's calls, makes a spike."""
     budget_percent: float = Field(default=80, gt=0, le=100)
@@ -52,9 +52,9 @@ class AlertSettings(Settings):
     check_seconds: float = Field(default=15, gt=0, le=300)
     """How often the rules are checked and failed deliveries retried."""
     resolve_seconds: float = Field(default=300, ge=0)
-    """How long a condition must stay away for its alert to be resolved."""
+    """How long a condition must be absent before its alert is resolved."""
     webhooks: list[WebhookSettings] = Field(default_factory=list)
-    """Your own receivers."""
+    """Webhooks that receive alerts."""
     alertmanagers: list[WebUrl] = Field(default_factory=list)
     """Base URLs of Alertmanager."""
     notify: list[Annotated[SecretStr, AfterValidator(_check_apprise)]] = Field(default_factory=list)

@@ -11,7 +11,7 @@ Location = tuple[str | int, ...]
 
 
 class SettingError(ValueError):
-    """A mistake that involves several settings, and the one to point at."""
+    """An error that involves several settings. `location` is the one to report."""
 
     def __init__(self, location: Location, message: str) -> None:
         super().__init__(message)

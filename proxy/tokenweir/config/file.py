@@ -15,7 +15,7 @@ class ConfigFile:
         self._path, self._overrides = path, {"upstream": upstream, "cheap_model": cheap_model}
         self._seen = self._loaded = self._content()
         self.current = load_config(path, **self._overrides)
-        """The last one that was valid."""
+        """The last valid config."""
 
     def has_changed(self) -> bool:
         """Compares contents, which works through symbolic links, mounts and network disks alike.

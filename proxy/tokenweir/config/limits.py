@@ -24,15 +24,15 @@ Network = Annotated[
 
 class LimitSettings(Settings):
     requests_per_minute: int | None = Field(default=None, ge=1)
-    """Past it, 429 with `Retry-After`."""
+    """Requests over this rate get a 429 with `Retry-After`."""
     tokens_per_minute: int | None = Field(default=None, ge=1)
-    """Input and output at the vendor. Past it, 429 with `Retry-After`."""
+    """Counts the vendor's input and output tokens. Over it, a 429 with `Retry-After`."""
     max_input_tokens: int | None = Field(default=None, ge=1)
-    """The largest prompt, as the app sends it. Past it, 413."""
+    """The largest prompt, as the app sends it. A larger one gets a 413."""
 
 
 class Deadline(Settings):
     seconds: Seconds
-    """For a whole reply, or for the start of a stream."""
+    """The time allowed for a whole reply, or for the start of a stream."""
     fallback: LocalizedText | None = None
-    """The reply to give then. Without one, 504."""
+    """The reply to give when the deadline passes. Without one, the client gets a 504."""

@@ -34,7 +34,7 @@ class ConfigError(Exception):
 def load_config(
     path: Path | None, *, upstream: str | None = None, cheap_model: str | None = None
 ) -> Config:
-    """With no `path`, the built-in defaults. `upstream` stands in for the file's upstreams."""
+    """With no `path`, the built-in defaults. `upstream` replaces the file's upstreams."""
     document = _read_yaml(path) if path else {"upstreams": {"openai": OPENAI}}
     expander = _Expander(os.environ)
     try:
@@ -50,7 +50,7 @@ def load_config(
         unset = {location for location, _ in mistakes}
         mistakes += [each for each in map(_explain, error.errors()) if each[0] not in unset]
     folder = (path or Path("_")).parent
-    mistakes = mistakes or list(_unusable_authorities(config, folder))
+    mistakes = mistakes or list(_unusable_ca_files(config, folder))
     if mistakes:
         raise ConfigError("\n".join(_describe(path, document, *each) for each in mistakes))
     upstreams = {
@@ -66,7 +66,7 @@ def load_config(
     return config.model_copy(update={"data_dir": data_dir, "upstreams": upstreams})
 
 
-def _unusable_authorities(config: Config, folder: Path) -> Iterator[Mistake]:
+def _unusable_ca_files(config: Config, folder: Path) -> Iterator[Mistake]:
     for name, upstream in config.upstreams.items():
         try:
             if upstream.ca_file:
@@ -99,7 +99,7 @@ def _read_yaml(path: Path) -> Mapping[str, Any]:
 
 def _describe_syntax(path: Path, error: MarkedYAMLError) -> str:
     line = (error.problem_mark or error.context_mark).line + 1
-    # The parser's own words for a repeated key quote its values, which may be secrets.
+    # The parser's message for a repeated key quotes its values, which may be secrets.
     problem = str(error.problem).partition(" with value")[0]
     if isinstance(error, DuplicateKeyError):
         remedy = "keep one of the two"

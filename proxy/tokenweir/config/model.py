@@ -38,40 +38,40 @@ else:
 
 class TeamSettings(Settings):
     budget: BudgetSettings | None = None
-    """Shared by the team's apps."""
+    """The budget that the team's apps share."""
 
 
 class AppSettings(Settings):
     team: str | None = None
-    """Who pays."""
+    """The team that pays for this app."""
     keys: list[Secret] = Field(default_factory=list)
-    """Keys that this app calls with, as they are or as `sha256:HEX`. They are never forwarded."""
+    """Keys that this app calls with, in plain text or as `sha256:HEX`. They are never forwarded."""
     models: list[str] | None = None
-    """Names or patterns of the only models that it may ask for."""
+    """Names or patterns of the only models that the app may ask for."""
     addresses: list[Network] | None = None
-    """The only client addresses or ranges that it may call from."""
+    """The only client addresses or ranges that the app may call from."""
     paths: list[str] = Field(default_factory=list)
-    """With a shared vendor key, the paths to stored data that it may use, such as `files*`."""
+    """With a shared vendor key, the paths to stored data that the app may use, such as `files*`."""
     budget: BudgetSettings | None = None
     """What this app may spend."""
     limits: LimitSettings = LimitSettings()
-    """How much it may send."""
+    """The app's rate and size limits."""
     deadline: Deadline | None = None
-    """How long its users will wait for a model."""
+    """How long the app's users wait for a model's reply."""
     holdout_percent: float | None = Field(default=None, ge=0, le=100)
-    """Its own `holdout_percent`."""
+    """Overrides the top-level `holdout_percent`."""
     capture: bool = False
-    """Writes its requests and replies, text and all, to `data_dir/capture.jsonl`, for `replay`."""
+    """Writes the full text of requests and replies to `data_dir/capture.jsonl`, for `replay`."""
     alert_request_tokens: int | None = Field(default=None, ge=1)
-    """Its own `alerts.request_tokens`."""
+    """Overrides `alerts.request_tokens`."""
     preset: Literal["support"] | None = None
-    """A bundle of policy settings, laid over the top-level ones."""
+    """A bundle of policy settings, which override the top-level ones."""
     user_span: UserSpan | None = None
-    """Where the user's words lie in a message. Intents, routing and tidying then use only those."""
+    """Locates the user's words in a message. `intents`, `routing` and `clean` use only those."""
     policies: Policies = Policies()
-    """Laid over the top-level policies and the preset."""
+    """Overrides the top-level policies and the preset."""
     scenes: dict[Name, Policies] = Field(default_factory=dict)
-    """Laid over the app's policies, for requests with that `x-tokenweir-scene` header."""
+    """Overrides the app's policies, for requests with that `x-tokenweir-scene` header."""
 
 
 class Config(Settings):
@@ -96,15 +96,15 @@ class Config(Settings):
     ) = None
     """PostgreSQL for the ledger. Without it, the ledger is a SQLite file in `data_dir`."""
     ledger_detail_days: float = Field(default=62, gt=0)
-    """How long the row of each request is kept. Daily totals are kept for good."""
+    """How long the row of each request is kept. Daily totals are kept forever."""
     currency: Currency = USD
     """The currency of reports and the dashboard, beside dollars."""
     admin_token: Secret | None = None
-    """Guards `/dashboard`, `/api` and `/metrics`. Off loopback, they are closed without one."""
+    """Guards `/dashboard`, `/api` and `/metrics`. Required unless listening on loopback."""
     max_body_mb: float = Field(default=64, gt=0)
     """The largest request, after decompression."""
     max_in_flight_mb: float = Field(default=512, gt=0)
-    """Request bodies that one worker holds at once. Past it, a request is refused with 503."""
+    """The limit on request bodies that one worker holds at once. Over it, requests get a 503."""
     trusted_proxies: list[Network] = Field(default_factory=list)
     """Load balancers whose `X-Forwarded-For` names the client."""
     drain_notice_seconds: float | None = Field(default=None, ge=0)
@@ -113,21 +113,21 @@ class Config(Settings):
     drain_seconds: float = Field(default=600, ge=0)
     """How long requests in flight may then take."""
     state_mb: float = Field(default=128, ge=1)
-    """Room for conversation records and summaries. Past it, the longest unused go."""
+    """Memory for conversation records and summaries. The least recently used are evicted."""
     state_idle_hours: float = Field(default=24, gt=0)
     """How long an unused record or summary is kept."""
     log_requests: bool = True
     """Writes one JSON line per request to standard output."""
     prices: dict[str, PriceSettings] = Field(default_factory=dict)
-    """Prices by model name or pattern, over the bundled table."""
+    """Prices by model name or pattern. They override the bundled table."""
     policies: Policies = Policies()
-    """For every app."""
+    """Policy settings for every app."""
     apps: dict[Name, AppSettings] = Field(default_factory=dict)
     """Apps, each reached at `/apps/NAME/v1` or by its key."""
     default_app: str = DEFAULT_APP
     """The app that plain `/v1` calls belong to."""
     teams: dict[str, TeamSettings] = Field(default_factory=dict)
-    """By the name that apps give as their `team`."""
+    """Teams, by the name that apps give as their `team`."""
     alerts: AlertSettings = AlertSettings()
     """When to raise alerts, and where to send them beside the log."""
 
@@ -155,10 +155,10 @@ class Config(Settings):
                     "anyone who reaches the proxy could spend this key; add an app with `keys`, "
                     "or remove api_key to forward each caller's own",
                 )
-            if (spare := upstream.failover) and spare.upstream not in (None, *self.upstreams):
+            if (failover := upstream.failover) and failover.upstream not in (None, *self.upstreams):
                 location = "upstreams", name, "failover", "upstream"
                 raise SettingError(location, f"name one of: {', '.join(self.upstreams)}")
-            if spare and spare.upstream in (None, name) and not spare.model:
+            if failover and failover.upstream in (None, name) and not failover.model:
                 raise SettingError(
                     ("upstreams", name, "failover"), "name another upstream or a model"
                 )
@@ -209,7 +209,7 @@ class Config(Settings):
 
     def policies_for(self, app: str, scene: str | None = None) -> dict[str, PolicySettings]:
         return {
-            policy.name: _overlay(
+            policy.name: _merge_layers(
                 [getattr(layer, policy.name) for layer in self._layers(app, scene)]
             )
             for policy in ORDER
@@ -225,11 +225,11 @@ class Config(Settings):
                 yield settings.scenes[scene]
 
 
-def _overlay(layers: list[PolicySettings]) -> PolicySettings:
+def _merge_layers(layers: list[PolicySettings]) -> PolicySettings:
     merged: dict[str, Any] = {}
     for layer in layers:
         given = layer.model_dump(exclude_unset=True)
-        # Giving settings switches a policy on, but never ends a trial in shadow.
+        # Giving settings switches a policy on, unless an earlier layer put it in shadow.
         if given and merged.get("mode") != "shadow":
             given.setdefault("mode", "enforce")
         merged = _merge(merged, given)

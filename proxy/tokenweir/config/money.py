@@ -15,7 +15,7 @@ class Currency(Settings):
     code: str = Field(pattern="^[A-Z]{3}$")
     """Such as `CNY`."""
     per_usd: float = Field(gt=0, le=1e9)
-    """How much of it a dollar buys. Past days keep the rate that they had."""
+    """Units of this currency per US dollar. Past days keep the rate that they had."""
 
 
 USD = Currency(code="USD", per_usd=1)
@@ -23,14 +23,14 @@ USD = Currency(code="USD", per_usd=1)
 
 class PriceSettings(Settings):
     input: Money
-    """Per million tokens."""
+    """Per million input tokens."""
     output: Money
-    """Per million tokens."""
+    """Per million output tokens."""
     cached_input: Money | None = None
     """Per million tokens read from the vendor's cache. Without it they are booked at the input
     price, while policies assume a typical discount."""
     cache_write: Money | None = None
-    """Per million tokens written to it, in all. By default, the input price."""
+    """The full price per million tokens written to the cache. By default, the input price."""
     currency: str = "USD"
     """`USD`, or the code of the top-level `currency`."""
 
@@ -42,15 +42,15 @@ class PriceSettings(Settings):
 
 class BudgetSettings(Settings):
     daily_usd: Money | None = None
-    """The most to spend in a day."""
+    """The spending limit for a day."""
     monthly_usd: Money | None = None
-    """The most to spend in a calendar month."""
+    """The spending limit for a calendar month."""
     daily: Money | None = None
     """As `daily_usd`, in the top-level `currency`."""
     monthly: Money | None = None
     """As `monthly_usd`, in the top-level `currency`."""
     when_spent: Literal["refuse", "cheap_model", "alert"] = "refuse"
-    """`refuse` answers 402, and so does `cheap_model` for a call that has none."""
+    """`refuse` answers 402. So does `cheap_model` if the call cannot go to a cheap model."""
     allow_unpriced: bool = False
     """Lets through calls whose cost cannot be known, while the budget has room."""
 

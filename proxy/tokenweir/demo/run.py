@@ -24,11 +24,11 @@ from tokenweir_policies.core.costs import CacheRules
 
 NOTICE = "Demo: the vendor, its prices and all of this traffic are simulated."
 
-_WATCHED_SECONDS, _CHECK_SECONDS = 2 * 86_400, 3 * 3600
+_ALERT_HISTORY_SECONDS, _CHECK_SECONDS = 2 * 86_400, 3 * 3600
 
 
 class Clock:
-    """Stands in the past while the sample traffic is sent."""
+    """Returns a past time while the sample traffic is sent."""
 
     past: float | None = None
 
@@ -66,7 +66,7 @@ async def run_demo(listener: socket.socket) -> None:
 
 async def _send_traffic(url: str, proxy: Proxy, clock: Clock, stopping: asyncio.Event) -> None:
     now = time.time()
-    check_at = now - _WATCHED_SECONDS
+    check_at = now - _ALERT_HISTORY_SECONDS
     async with aiohttp.ClientSession(url) as http:
         for number, visit in enumerate(traffic.visits(now)):
             if stopping.is_set():

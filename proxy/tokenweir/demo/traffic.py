@@ -68,10 +68,10 @@ def _day(rng: random.Random, midnight: float, *, is_spike: bool) -> Iterator[Vis
         count = round(usual * rng.uniform(0.8, 1.2) * (0.6 if is_weekend and not is_spike else 1))
         return [midnight + (at + rng.random()) * 86_400 / count for at in range(count)]
 
-    desk = _said("system", "You answer the customers of an online shop. " + _prose(rng, 80))
+    desk = _message("system", "You answer the customers of an online shop. " + _prose(rng, 80))
     for time in times(24):
-        asked = _said("user", rng.choice(_SMALL_TALK))
-        yield Visit(time, "support", "small_talk", [desk, asked, _said("assistant", "")])
+        asked = _message("user", rng.choice(_SMALL_TALK))
+        yield Visit(time, "support", "small_talk", [desk, asked, _message("assistant", "")])
     for time in times(10):
         yield Visit(time, "support", "order_query", [desk, *_chat(rng, 14, 150)], earlier=27)
     for time in times(1):
@@ -81,16 +81,21 @@ def _day(rng: random.Random, midnight: float, *, is_spike: bool) -> Iterator[Vis
         yield Visit(time, "order-agent", "reconcile", _agent_run(rng), _TOOLS)
     for time in times(10):
         # The spike: this app began to attach every annex to its contracts.
-        contract = _said("user", _prose(rng, 60) * rng.randint(200, 260) * (4 if is_spike else 1))
-        yield Visit(time, "contract-review", "summarise", [contract, _said("assistant", "")])
+        contract = _message(
+            "user", _prose(rng, 60) * rng.randint(200, 260) * (4 if is_spike else 1)
+        )
+        yield Visit(time, "contract-review", "summarise", [contract, _message("assistant", "")])
 
 
 def _chat(rng: random.Random, turns: int, words: int) -> list[Message]:
-    return [_said(role, _prose(rng, words)) for role in ("user", "assistant") * turns]
+    return [_message(role, _prose(rng, words)) for role in ("user", "assistant") * turns]
 
 
 def _agent_run(rng: random.Random) -> list[Message]:
-    messages = [_said("system", "You reconcile orders. " * 300), _said("user", _prose(rng, 40))]
+    messages = [
+        _message("system", "You reconcile orders. " * 300),
+        _message("user", _prose(rng, 40)),
+    ]
     for page in range(6):
         function = {"name": "list_orders", "arguments": json.dumps({"page": page})}
         orders = [
@@ -108,10 +113,10 @@ def _agent_run(rng: random.Random) -> list[Message]:
             },
             {"role": "tool", "tool_call_id": "c", "content": json.dumps(orders, indent=2)},
         ]
-    return [*messages, _said("assistant", "")]
+    return [*messages, _message("assistant", "")]
 
 
-def _said(role: str, text: str) -> Message:
+def _message(role: str, text: str) -> Message:
     return {"role": role, "content": text}
 
 

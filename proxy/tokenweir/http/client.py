@@ -13,14 +13,14 @@ def open_session() -> aiohttp.ClientSession:
         connector=aiohttp.TCPConnector(limit=0),
         cookie_jar=aiohttp.DummyCookieJar(),
         skip_auto_headers=("Content-Type",),
-        read_bufsize=16_384,  # what a slow client leaves waiting here
+        read_bufsize=16_384,  # limits what is buffered for a slow client
         max_line_size=65_536,
         max_field_size=65_536,
     )
 
 
 def proxy_for(url: URL) -> str | None:
-    """By `HTTPS_PROXY` and `NO_PROXY`. aiohttp would read them anew, in a thread, for each call."""
+    """Follows `HTTPS_PROXY` and `NO_PROXY`. aiohttp would reread them in a thread on each call."""
     host = url.host or ""
     if is_loopback(host) or urllib.request.proxy_bypass(host):
         return None

@@ -1,4 +1,4 @@
-"""Refusals, in the shape that OpenAI's clients read."""
+"""The proxy's own errors, in OpenAI's error format."""
 
 import msgspec
 from multidict import CIMultiDict

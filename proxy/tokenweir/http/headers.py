@@ -19,8 +19,8 @@ SHOULD_RETRY = istr("x-should-retry")
 
 CREDENTIALS = ("authorization", "api-key", "x-api-key", "x-goog-api-key")
 
-_OURS = "x-tokenweir-"
-_OF_ONE_CONNECTION = frozenset(
+_OWN_PREFIX = "x-tokenweir-"
+_HOP_BY_HOP = frozenset(
     "connection keep-alive proxy-authenticate proxy-authorization proxy-connection te trailer "
     "transfer-encoding upgrade http2-settings host expect content-length accept-encoding "
     "alt-svc".split()
@@ -30,14 +30,14 @@ _DECODED = frozenset(("gzip", "deflate", "br", "zstd", "identity"))
 
 
 @functools.lru_cache(512)
-def _stays_here(name: str) -> bool:
-    return name.lower() in _OF_ONE_CONNECTION or name.lower().startswith(_OURS)
+def _is_dropped(name: str) -> bool:
+    return name.lower() in _HOP_BY_HOP or name.lower().startswith(_OWN_PREFIX)
 
 
 def passed_on(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:
     """The headers of a request or a response, as the next hop should get them."""
     kept = headers.copy()
-    for name in filter(_stays_here, headers):
+    for name in filter(_is_dropped, headers):
         kept.popall(name, None)
     if (connection := headers.get("connection", "keep-alive")) != "keep-alive":
         for name in connection.split(","):

@@ -19,9 +19,9 @@ _API_VERSION = re.compile(r"(?:^|&)api-version=([^&]*)")
 class Route(NamedTuple):
     app: str | None
     endpoint: str
-    """The path after the base URL, decoded and tidied."""
+    """The path after the base URL, decoded and normalized."""
     path: str
-    """The same, as the client wrote it."""
+    """The same path, as the client wrote it."""
     query: str = ""
     is_azure: bool = False
     deployment: str | None = None

@@ -2,4 +2,4 @@
 
 
 class LedgerError(Exception):
-    """Its message holds no secret and no caller's text."""
+    """A ledger failure. The message holds no secret and no caller's text."""

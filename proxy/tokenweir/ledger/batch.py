@@ -48,7 +48,7 @@ class Batch(msgspec.Struct):
 
 
 class BatchBuilder:
-    """Turns entries into a batch. Totals keep a bounded number of each app's names a day."""
+    """Turns entries into a batch. Totals keep a limited number of names per app and day."""
 
     def __init__(self, config: Config) -> None:
         self.config = config
@@ -83,14 +83,14 @@ class BatchBuilder:
         flags = Counter(chain.from_iterable([entry.flags for entry in requests]))
         sizes = [entry.usage.input + entry.usage.output for entry in requests if entry.usage.input]
         counts = len(requests), len(group) - len(requests), len(failed)
-        doubts = (
+        caveats = (
             sum([e.cost is None for e in group]),
             sum([e.is_estimated for e in group]),
             lost_rows,
         )
         shadow_saved = _add_policies(batch, group, (*source, *money))
         spend = sum(costs), sum([entry.baseline or 0 for entry in group]), shadow_saved, max(costs)
-        batch.add("daily", (*source, *money), (*counts, *doubts, *tokens, *spend))
+        batch.add("daily", (*source, *money), (*counts, *caveats, *tokens, *spend))
 
         replies = [e.usage.output - e.usage.reasoning for e in requests if e.usage.output]
         by_size, by_reply = Counter(map(bucket_of, sizes)), Counter(map(bucket_of, replies))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 class Totals(NamedTuple):
     keys: tuple[str, ...]
     measures: tuple[str, ...]
-    """Added up, but for those named `max_…`."""
+    """Summed, except that those named `max_…` keep the maximum."""
 
 
 def _totals(keys: str, measures: str) -> Totals:

@@ -23,7 +23,7 @@ _RECENT_SECONDS = 9 * 86_400
 _PRUNED_AT_ONCE_SECONDS = 3600
 _UPGRADING = threading.Lock()  # Alembic keeps its state in module variables
 _MIGRATION_LOCK = 0x746F6B656E
-# A silent network must not hold a connection for good.
+# A silent network must not hold a connection forever.
 _POSTGRES_TIMEOUTS = {"connect_timeout": 5, "keepalives_idle": 10, "tcp_user_timeout": 30_000}
 
 
@@ -31,7 +31,7 @@ class Database:
     def __init__(self, config: Config) -> None:
         self._folder = None if config.ledger_url else config.data_dir
         self._is_migrated = False
-        self._landed: list[str] = []
+        self._written_ids: list[str] = []
         if config.ledger_url is None:
             self._engine = _sqlite_engine(config.data_dir / "ledger.sqlite")
             return
@@ -56,7 +56,7 @@ class Database:
             with self._engine.begin() as connection:
                 yield connection
         except (sa.exc.SQLAlchemyError, OSError) as error:
-            # The wrapper's own words would quote the statement's values.
+            # SQLAlchemy's message would quote the statement's values.
             cause = str(getattr(error, "orig", error)).strip().partition("\n")[0]
             raise LedgerError(f"the ledger cannot be used: {cause}") from None
 
@@ -67,14 +67,14 @@ class Database:
             while is_behind and (batches := spool.oldest()):
                 self.write(list(batches.values()))
                 spool.remove(list(batches))
-                self._landed = [batch.id for batch in batches.values()]
+                self._written_ids = [batch.id for batch in batches.values()]
                 is_behind = spool.has_backlog
 
     def write(self, batches: Sequence[Batch]) -> None:
-        """Skips any batch that an earlier try wrote without living to say so."""
+        """Skips any batch that was written before a crash but is still in the spool."""
         mark, whole = tables.shipped.c.batch, Batch()
         with self.connect() as connection:
-            connection.execute(sa.delete(tables.shipped).where(mark.in_(self._landed)))
+            connection.execute(sa.delete(tables.shipped).where(mark.in_(self._written_ids)))
             known = set(
                 connection.scalars(sa.select(mark).where(mark.in_([b.id for b in batches])))
             )
@@ -83,7 +83,7 @@ class Database:
                 whole.absorb(batch)
             _insert(connection, "shipped", ("batch",), [(batch.id,) for batch in fresh])
             _insert(connection, "requests", tuple(REQUEST_COLUMNS), whole.rows)
-            # One order for every replica, so that their locks cannot cross.
+            # One order for every replica, so that they cannot deadlock.
             for name, totals in sorted(whole.totals.items()):
                 rows = [(*key, *values) for key, values in sorted(totals.items())]
                 _insert(connection, name, TOTALS[name].keys + TOTALS[name].measures, rows)
@@ -153,7 +153,7 @@ def _sqlite_engine(path: Path) -> sa.Engine:
 def _insert(
     connection: sa.Connection, table: str, columns: tuple[str, ...], rows: list[Row]
 ) -> None:
-    """Many rows to a statement: a call per row would fight the event loop for the interpreter."""
+    """Many rows per statement: a call per row would compete with the event loop for the GIL."""
     mark = "?" if connection.dialect.paramstyle == "qmark" else "%s"
     for start in range(0, len(rows), _ROWS_PER_STATEMENT):
         some = rows[start : start + _ROWS_PER_STATEMENT]

@@ -18,7 +18,7 @@ _decode = msgspec.msgpack.Decoder(Batch).decode
 
 
 class Spool:
-    """For one thread. Any number of threads and processes may each have their own."""
+    """Not thread-safe. Each thread or process opens its own `Spool` on the same file."""
 
     def __init__(self, data_dir: Path) -> None:
         self.has_backlog = False
@@ -33,7 +33,7 @@ class Spool:
             file.execute("INSERT INTO batches (batch) VALUES (?)", [msgspec.msgpack.encode(batch)])
 
     def oldest(self) -> dict[int, Batch]:
-        """As many as one transaction should take. `has_backlog` then says whether more wait."""
+        """The oldest batches, for one transaction. Sets `has_backlog` if more are waiting."""
         batches, size = {}, 0
         with closing(self._file.execute("SELECT * FROM batches ORDER BY position")) as cursor:
             for position, packed in cursor:
@@ -50,7 +50,7 @@ class Spool:
 
     @contextmanager
     def turn_to_ship(self, wait_seconds: float) -> Iterator[bool]:
-        """One process ships at a time. Gives False if another still does after the wait."""
+        """Locks the spool for one process. Yields False if the lock is not free in time."""
         deadline = time.monotonic() + wait_seconds
         with private_file(self._lock_path).open() as lock:
             while not (is_ours := _try_lock(lock.fileno())) and time.monotonic() < deadline:

@@ -45,7 +45,7 @@ class Ledger:
         self._entries.append(entry)
 
     def database(self) -> "Database":
-        """Opened at first need, since SQLAlchemy is slow to load. Call it in a thread."""
+        """Opened on first use, since SQLAlchemy is slow to load. Call it in a thread."""
         with self._opening:
             if self._database is None:
                 from tokenweir.ledger.database import Database
@@ -77,7 +77,7 @@ class Ledger:
     def _flush(self) -> None:
         with self._flushing:
             entries = [self._entries.popleft() for _ in range(len(self._entries))]
-            # While the disk is full, totals go on being kept after there is no room for rows.
+            # While the disk is full, rows over the limit are dropped, but totals are still kept.
             has_room = len(self._pending.rows) < MAX_ROWS_IN_MEMORY
             self.batch_builder.enter(self._pending, entries, with_rows=has_room)
             if not self._pending.totals:

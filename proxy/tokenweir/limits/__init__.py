@@ -1,1 +1,1 @@
-"""What an operator allows: budgets, rates and load. No header skips these."""
+"""Budgets, rate limits and the memory limit. No request header can skip these."""

@@ -1,4 +1,4 @@
-"""Reserves a call's highest cost before it is made, and settles it from what it did cost."""
+"""Reserves a call's highest cost before it is made, then replaces that with the actual cost."""
 
 import asyncio
 import random
@@ -12,7 +12,7 @@ from tokenweir.http.errors import ApiError
 from tokenweir_policies.core.policy import Count, Store
 
 WAIT_SECONDS = 10
-# Reservations are counted by the half hour, so that those of a dead replica lapse.
+# Reservations are counted by the half hour, so that those of a dead replica expire.
 _BUCKET_SECONDS = 1800
 _SPENT_SECONDS = 35 * 86_400
 
@@ -32,7 +32,7 @@ class Budgets:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._spent: dict[bytes, int] = {}
-        """The most that each counter is known to hold, for a store that has lost it."""
+        """The last known value of each counter, in case the store loses it."""
 
     def catch_up(self, booked: Sequence[tuple[Budget, int]], today: date) -> None:
         """Raises the counters to what the ledger holds."""
@@ -41,11 +41,11 @@ class Budgets:
         self._store.add([self._spending(key, 0) for key in keys])
 
     async def reserve(
-        self, budgets: Sequence[Budget], needed: int, most: int, now: float, today: date
+        self, budgets: Sequence[Budget], min_cost: int, max_cost: int, now: float, today: date
     ) -> Reservation:
-        """Holds `most`, if `needed` fits. Where only calls in flight are in the way, it waits."""
+        """Reserves `max_cost` if `min_cost` fits. Waits if only calls in flight block it."""
         keys, bucket = [_spent_key(budget, today) for budget in budgets], now // _BUCKET_SECONDS
-        held = [Count(_held_key(each, bucket), most, 2 * _BUCKET_SECONDS) for each in budgets]
+        held = [Count(_held_key(each, bucket), max_cost, 2 * _BUCKET_SECONDS) for each in budgets]
         earlier = [Count(_held_key(each, bucket - 1), 0, _BUCKET_SECONDS) for each in budgets]
         reservation, give_up_at = Reservation(held, keys), time.monotonic() + WAIT_SECONDS
         while True:
@@ -55,7 +55,7 @@ class Budgets:
                 )
                 self._spent.update(zip(keys, totals, strict=False))
                 is_late = time.monotonic() > give_up_at
-                if _has_room(budgets, totals, needed, most, may_wait=not is_late):
+                if _has_room(budgets, totals, min_cost, max_cost, may_wait=not is_late):
                     return reservation
             except BaseException:
                 self.settle(reservation, 0)
@@ -75,14 +75,14 @@ class Budgets:
 
 
 def _has_room(
-    budgets: Sequence[Budget], totals: list[int], needed: int, most: int, *, may_wait: bool
+    budgets: Sequence[Budget], totals: list[int], min_cost: int, max_cost: int, *, may_wait: bool
 ) -> bool:
-    """False if it may have, once the calls in flight have settled."""
+    """False if there may be room after the calls in flight settle. Raises if there is none."""
     has_room = True
     for at, budget in enumerate(budgets):
         spent, held, earlier = totals[at :: len(budgets)]
-        room = budget.nanos - spent - max(1, needed)
-        if budget.settings.when_spent != "alert" and room < held + earlier - most:
+        room = budget.nanos - spent - max(1, min_cost)
+        if budget.settings.when_spent != "alert" and room < held + earlier - max_cost:
             if room < 0 or not may_wait or budget.settings.when_spent == "cheap_model":
                 raise BudgetSpent(budget)
             has_room = False

@@ -16,19 +16,19 @@ class InFlightRequests:
         self.requests = self.bytes = 0
 
     async def read(self, request: web.BaseRequest, config: Config) -> bytes:
-        """The body counts in `bytes` until the caller takes it off."""
-        chunks, size, most = [], 0, config.max_body_mb * MB
+        """The body counts in `bytes` until the caller subtracts it."""
+        chunks, size, max_bytes = [], 0, config.max_body_mb * MB
         try:
-            if (request.content_length or 0) > most:
+            if (request.content_length or 0) > max_bytes:
                 raise _too_large(config)
             while chunk := await request.content.readany():
                 chunks.append(chunk)
                 size += len(chunk)
                 self.bytes += len(chunk)
-                if size > most:
+                if size > max_bytes:
                     raise _too_large(config)
                 if size < self.bytes > config.max_in_flight_mb * MB:
-                    raise overloaded("The proxy holds as many requests as it may.")
+                    raise overloaded("The proxy has reached its memory limit for requests.")
                 if request.content.at_eof():
                     break
         except BaseException as error:

@@ -1,4 +1,4 @@
-"""Limits a minute, over a window that slides across this clock minute and the last."""
+"""Per-minute rate limits, over a window that slides across this clock minute and the last."""
 
 import math
 
@@ -13,7 +13,7 @@ def counted(app: str, unit: str, amount: int, now: float) -> Count:
 
 
 async def take(store: Store, app: str, unit: str, amount: int, limit: int, now: float) -> Count:
-    """Raises a 429 that says when there will be room."""
+    """Counts `amount` against the limit, or raises a 429 that says when to retry."""
     taken, passed = counted(app, unit, amount, now), now / 60 % 1
     used, before = await store.count([taken, counted(app, unit, 0, now - 60)])
     if used + before * (1 - passed) <= limit:

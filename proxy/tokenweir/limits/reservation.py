@@ -1,4 +1,4 @@
-"""Reserves a call's share of its app's budgets and tokens a minute, and settles it afterwards."""
+"""Reserves a call's share of its app's budgets and token rate limit, and settles it afterwards."""
 
 from collections.abc import Callable
 from typing import NamedTuple

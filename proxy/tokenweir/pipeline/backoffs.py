@@ -1,4 +1,4 @@
-"""The rewrites that a vendor has refused lately, by app and model."""
+"""The rewrites that a vendor has refused recently, by app and model."""
 
 import logging
 from collections.abc import Callable

@@ -40,4 +40,4 @@ class Capture:
             with path.open("ab", buffering=0) as file:
                 file.write(b"".join(lines))
         elif not was_full:
-            log.warning("%s has reached capture_mb; move it away to go on capturing", path)
+            log.warning("%s has reached capture_mb; move it away to resume capturing", path)

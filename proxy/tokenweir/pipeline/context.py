@@ -44,7 +44,7 @@ class RequestContext:
                 self.body = join_body({**fields, "model": deployment}, has_stand_ins)
 
     def default_upstream(self) -> Upstream:
-        """For a request that names no model. One from Anthropic's SDK holds Anthropic's key."""
+        """For a request that names no model. Anthropic's SDK sends a key meant for Anthropic."""
         if "anthropic-version" in self.http.headers:
             for upstream in self.upstreams.all:
                 if upstream.vendor == "anthropic":

@@ -8,7 +8,7 @@ from tokenweir_policies.core.conversation import Conversation
 
 
 def cohort_of(entry: Entry, request: Conversation, percent: float) -> int:
-    """Below 0 if held out. A conversation is known by its session, else its user and opening."""
+    """Below 0 if held out. The session identifies a conversation, else user and first message."""
     opening = b"" if entry.session else request.messages[request.opening_end - 1].digest
     identity = f"{entry.app}\n{entry.session or entry.end_user}\n".encode() + opening
     draw, cell = divmod(int.from_bytes(hashlib.sha256(identity).digest()[:8]), CELLS)

@@ -1,4 +1,4 @@
-"""Optional work that a request leaves behind, such as writing a summary."""
+"""Optional background work that a request starts, such as writing a summary."""
 
 import asyncio
 

@@ -32,15 +32,20 @@ async def list_models(request: RequestContext) -> None:
             with suppress(ApiError):
                 app.check_model(name)
                 if upstreams.serving(name) is upstream:
-                    usual = {"id": name, "object": "model", "created": 0, "owned_by": upstream.name}
-                    listed[name] = usual | model
+                    defaults = {
+                        "id": name,
+                        "object": "model",
+                        "created": 0,
+                        "owned_by": upstream.name,
+                    }
+                    listed[name] = defaults | model
     request.entry.status = 200
     body = encode({"object": "list", "data": list(listed.values())})
     request.writer.send(200, CIMultiDict({"Content-Type": "application/json"}), body)
 
 
 async def _models_of(request: RequestContext, upstream: Upstream) -> dict[str, dict[str, Any]]:
-    """Those that the config names, and those that the vendor lists if it will."""
+    """The models that the config names, and those that the vendor lists if it answers."""
     models: dict[str, dict[str, Any]] = {name: {} for name in upstream.named_models}
     caller, route = request.caller, request.route
     if not (has_key := upstream is request.default_upstream()):

@@ -22,17 +22,15 @@ from tokenweir_policies.core.costs import Usage
 from tokenweir_policies.core.memo import offload
 from tokenweir_policies.core.tokens import count_tokens
 
-# What a request says about where its text may go and stay holds for that text's summary too.
+# A request's restrictions on where its text is sent and stored apply to its summary too.
 _RESTRICTIONS = ("store", "provider", "inference_geo")
-_OF_ONE_REQUEST = (
+_PER_REQUEST_HEADERS = (
     "idempotency-key",
     "x-client-request-id",
     "x-request-id",
     "x-stainless-retry-count",
 )
-_OF_THE_SERVED_REQUEST = (
-    "request_id endpoint app team scene end_user session trace_id cohort".split()
-)
+_COPIED_ENTRY_FIELDS = "request_id endpoint app team scene end_user session trace_id cohort".split()
 _TIMEOUT_SECONDS = 240
 
 
@@ -97,10 +95,10 @@ class UpstreamModelClient(PriceOnlyClient):
     def _own_request(self, policy: str) -> RequestContext:
         request = self._request
         headers = request.caller.headers.copy()
-        for name in _OF_ONE_REQUEST:
+        for name in _PER_REQUEST_HEADERS:
             headers.popall(name, None)
         headers["Content-Type"] = headers["Accept"] = "application/json"
-        served = {name: getattr(request.entry, name) for name in _OF_THE_SERVED_REQUEST}
+        served = {name: getattr(request.entry, name) for name in _COPIED_ENTRY_FIELDS}
         entry = Entry(time=request.services.clock(), kind=policy, model=self.model, **served)
         caller = dataclasses.replace(request.caller, headers=headers)
         return dataclasses.replace(request, caller=caller, entry=entry)

@@ -78,7 +78,7 @@ async def _estimate(
 
 
 def _input_tokens(fields: dict[str, Raw]) -> int:
-    """A number in a list is a token already."""
+    """An integer in a list is a token id, and counts as one token."""
     texts, numbers, waiting = [], 0, list[Any]()
     with suppress(*JSON_ERRORS):
         waiting += map(parse_any_number, fields.values())
@@ -102,5 +102,5 @@ def _model_of(request: RequestContext, fields: dict[str, Raw]) -> str:
     ):
         model = field[1].decode()[:MAX_MODEL_CHARS]
     if request.route.deployment and model:
-        request.caller.app.check_model(model)  # any vendor but Azure goes by this one
+        request.caller.app.check_model(model)  # every vendor except Azure uses the body's model
     return request.route.deployment or model

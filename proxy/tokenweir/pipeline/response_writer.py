@@ -11,16 +11,16 @@ from tokenweir.telemetry.entry import Entry, usd
 
 class ResponseWriter(Protocol):
     def send(self, status: int, passed: CIMultiDict[str], body: bytes) -> None:
-        """A whole reply."""
+        """Sends a whole reply."""
 
     async def open(self, status: int, passed: CIMultiDict[str]) -> None:
-        """The start of one that `write` goes on with."""
+        """Starts a streamed reply, which `write` continues."""
 
     async def write(self, data: bytes) -> None: ...
 
 
 class ClientWriter:
-    """Adds our own headers, from what the entry says at that moment."""
+    """Adds our own headers, from the entry's values when the reply starts."""
 
     response: web.StreamResponse
 
@@ -31,7 +31,9 @@ class ClientWriter:
 
     def send(self, status: int, passed: CIMultiDict[str], body: bytes) -> None:
         entry = self._entry
-        self.response = web.Response(status=status, headers=self._signed(passed), body=body)
+        self.response = web.Response(
+            status=status, headers=self._with_own_headers(passed), body=body
+        )
         if self._is_last:
             self.response.force_close()
         if status == 200 and entry.cost is not None and entry.baseline is not None:
@@ -39,8 +41,8 @@ class ClientWriter:
             self.response.headers[headers.SAVED] = usd(entry.baseline - entry.cost)
 
     async def open(self, status: int, passed: CIMultiDict[str]) -> None:
-        self.response = web.StreamResponse(status=status, headers=self._signed(passed))
-        # Tells an nginx in front of us not to hold events back.
+        self.response = web.StreamResponse(status=status, headers=self._with_own_headers(passed))
+        # Tells an nginx in front of us not to buffer events.
         self.response.headers.setdefault("X-Accel-Buffering", "no")
         if self._is_last:
             self.response.force_close()
@@ -55,7 +57,7 @@ class ClientWriter:
         if self._request.transport:
             self._request.transport.close()
 
-    def _signed(self, passed: CIMultiDict[str]) -> CIMultiDict[str]:
+    def _with_own_headers(self, passed: CIMultiDict[str]) -> CIMultiDict[str]:
         entry = self._entry
         passed[headers.REQUEST_ID] = entry.request_id
         passed[headers.POLICIES] = ",".join(entry.policies)

@@ -17,7 +17,7 @@ Failure = UpstreamResponse | ApiError
 
 
 def is_transient(failure: Failure) -> bool:
-    """A call that timed out may have been billed, so it does not count."""
+    """A call that timed out may have been billed, so it is not retried."""
     if isinstance(failure, ApiError):
         return failure.code == "upstream_failed"
     given = failure.headers

@@ -49,7 +49,7 @@ class SharedCall:
         self.is_stream = self.is_abandoned = False
         self.result: Result | Exception | None = None
         self.readers = 0
-        self._news = asyncio.Event()
+        self._updated = asyncio.Event()
 
     def send(self, status: int, passed: CIMultiDict[str], body: bytes) -> None:
         self.status, self.headers, self.chunks = status, passed, [body]
@@ -63,8 +63,8 @@ class SharedCall:
         self.announce()
 
     def announce(self) -> None:
-        self._news.set()
-        self._news.clear()
+        self._updated.set()
+        self._updated.clear()
 
     async def copy_to(
         self, writer: ResponseWriter, on_result: Callable[[Result], None] | None = None
@@ -72,7 +72,7 @@ class SharedCall:
         self.readers += 1
         try:
             while self.result is None and not self.is_stream:
-                await self._news.wait()
+                await self._updated.wait()
             if self.is_stream:
                 await self._copy_stream(writer)
         finally:
@@ -92,7 +92,7 @@ class SharedCall:
                 sent += len(unsent)
                 await writer.write(b"".join(unsent))
             else:
-                await self._news.wait()
+                await self._updated.wait()
 
 
 class SingleFlight:
@@ -125,7 +125,7 @@ class SingleFlight:
         try:
             await call.copy_to(writer)
         except (asyncio.CancelledError, ConnectionError):
-            # The handler stays until the call is over, since it is the one to book it.
+            # This handler books the call, so it must wait until the call is over.
             await self._finish_after_disconnect(key, call, task, context, rule)
             if not (call.is_stream and isinstance(call.result, Result)):
                 raise
@@ -139,11 +139,11 @@ class SingleFlight:
             await asyncio.sleep(0.01)
 
     async def _run(self, key: bytes, call: SharedCall, rule: DedupeRule, fetch: Fetch) -> None:
-        is_known = not rule.only_if_abandoned
+        is_shared = not rule.only_if_abandoned
         try:
             call.result = result = await fetch(call)
             is_small = sum(map(len, call.chunks)) <= _MAX_STORED_BYTES
-            if result.is_reusable and is_small and (is_known or call.is_abandoned):
+            if result.is_reusable and is_small and (is_shared or call.is_abandoned):
                 kind = call.headers.get("content-type", "application/json")
                 answer = _Answer(kind, b"".join(call.chunks), result.direct_cost)
                 self._store.put(key, msgspec.msgpack.encode(answer), rule.seconds)
@@ -154,7 +154,7 @@ class SingleFlight:
             call.announce()
             if self._calls.get(key) is call:
                 del self._calls[key]
-            if is_known or call.is_abandoned:
+            if is_shared or call.is_abandoned:
                 self._store.delete(key + _LEASE)
 
     async def _finish_after_disconnect(

@@ -14,7 +14,7 @@ from tokenweir_policies.engine import chain
 
 
 async def send_in_turn(simulator: Simulator, line: Line, output_tokens: int = 0) -> list[Outcome]:
-    """A request comes after its earlier turns, and what is done to it depends on them."""
+    """Sends a request's earlier turns first, since the policies' decisions depend on them."""
     turns = *turns_of(line.last, or_itself=False), Recorded(line.last, None, output_tokens)
     return [await simulator.send(line, turn) for turn in turns]
 
@@ -23,9 +23,9 @@ async def explain(simulator: Simulator, line: Line) -> Iterator[str]:
     *earlier, (context, cost, baseline, _, is_priced) = await send_in_turn(simulator, line)
     policies = simulator.chain_of(line)
     others = chain.other_decisions(context, await policies.dry_run(context))
-    lines = [f"Its {len(earlier)} earlier turns were replayed first, a second apart.\n"] * bool(
-        earlier
-    )
+    lines = []
+    if earlier:
+        lines.append(f"Its {len(earlier)} earlier turns were replayed first, a second apart.\n")
     for policy in policies.policies:
         name = policy.name
         if name in context.acted:
@@ -33,12 +33,12 @@ async def explain(simulator: Simulator, line: Line) -> Iterator[str]:
         elif (needed := policy.missing_setting()) or policies.modes[name] == "off":
             decision = f"idle     it has no `{needed}`" if needed else "off"
         else:
-            usual = (
+            default = (
                 f"{context.diverted_by} ended the request"
                 if context.ending
                 else "nothing to do here"
             )
-            decision = f"passes   {others.get(name, usual)}"
+            decision = f"passes   {others.get(name, default)}"
         lines.append(f"{name:<14}{decision}")
     if ending := context.ending:
         lines.append(f"\nNo model is called. The reply: {ending.answer or ending.refusal}")
@@ -70,8 +70,8 @@ def _shown(line: Line, prompt: Conversation, profile: Profile) -> Iterator[str]:
     for message in prompt.messages:
         yield (
             f"[{message.role}]"
-            + " attachment" * message.has_attachment
-            + " cache marker" * message.has_marker
+            + (" attachment" if message.has_attachment else "")
+            + (" cache marker" if message.has_marker else "")
         )
         yield from message.text.splitlines()
         yield from (f"calls {call.name} {call.arguments}" for call in message.calls)

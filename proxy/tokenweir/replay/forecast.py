@@ -28,7 +28,7 @@ class Forecast:
         self._sums, self._saved, self._acted = Counter[str](), Counter[str](), Counter[str]()
         self._unpriced: set[str] = set()
         self._asked = Counter[str]()
-        self._wordings: dict[str, tuple[str, str]] = {}
+        self._examples: dict[str, tuple[str, str]] = {}
 
     async def add(self, line: Line, recorded: Recorded) -> None:
         context, cost, baseline, saved, is_priced = await self._simulator.send(line, recorded)
@@ -52,28 +52,28 @@ class Forecast:
                 )
         if recorded.reply and not context.ending:
             self._check_values(context, recorded.reply)
-            self._note_question(context, recorded.reply)
+            self._count_question(context, recorded.reply)
 
     def _check_values(self, context: PolicyContext, reply: Choice) -> None:
-        """Whatever the reply copied from its prompt, the model would still have to be shown."""
+        """Counts the values that the reply copied from its prompt, and how many are still sent."""
         values = identifiers(reply.text)
         for call in reply.calls:
             values += _ARGUMENT.findall(call.arguments)
         for value in set(values[:_MAX_VALUES]):
-            if _holds(context.original.messages, value):
+            if _contains(context.original.messages, value):
                 self._sums["values"] += 1
-                self._sums["values_kept"] += _holds(context.prompt.messages, value)
+                self._sums["values_kept"] += _contains(context.prompt.messages, value)
 
-    def _note_question(self, context: PolicyContext, reply: Choice) -> None:
+    def _count_question(self, context: PolicyContext, reply: Choice) -> None:
         words = None if reply.calls else standalone_question(context, _QUESTION_CHARS)
         if not words or any(map(str.isdigit, words)):
             return
         if key := _NOT_A_WORD.sub("", words.lower()):
             self._asked[key] += 1
-            self._wordings.setdefault(key, (words.strip(), reply.text[:_REPLY_CHARS]))
+            self._examples.setdefault(key, (words.strip(), reply.text[:_REPLY_CHARS]))
         if len(self._asked) > _MAX_QUESTIONS:
             self._asked = Counter(dict(self._asked.most_common(_MAX_QUESTIONS // 2)))
-            self._wordings = {key: self._wordings[key] for key in self._asked}
+            self._examples = {key: self._examples[key] for key in self._asked}
 
     def result(self) -> dict[str, Any]:
         sums = self._sums
@@ -102,8 +102,8 @@ class Forecast:
             "unpriced_models": sorted(self._unpriced),
             "intents": [
                 {
-                    "question": self._wordings[key][0],
-                    "reply": self._wordings[key][1],
+                    "question": self._examples[key][0],
+                    "reply": self._examples[key][1],
                     "count": count,
                 }
                 for key, count in self._asked.most_common(_CANDIDATES)
@@ -112,7 +112,7 @@ class Forecast:
         }
 
 
-def _holds(messages: Sequence[Message], value: str) -> bool:
+def _contains(messages: Sequence[Message], value: str) -> bool:
     for message in reversed(messages):
         if value in message.text:
             return True

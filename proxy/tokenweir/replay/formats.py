@@ -22,7 +22,7 @@ _FIGURES = {
     "Saved": "${saved_usd:,.4f} ({saved_percent}%)",
     "Needed values kept": "{values_kept:,} of {values:,}",
     "Replies that a cap would cut": "{cut_off:,}",
-    "Requests left out for want of a price": "{unpriced:,}",
+    "Requests left out as unpriced": "{unpriced:,}",
 }
 _PAGE = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><title>Forecast · tokenweir</title>
@@ -58,7 +58,7 @@ def as_html(results: Results) -> bytes:
 
     head, *rows = _rows(results)
     notes = [
-        f"<p>{escape(note)}</p>" + f"<pre>{escape(lines)}</pre>" * bool(lines)
+        f"<p>{escape(note)}</p>" + (f"<pre>{escape(lines)}</pre>" if lines else "")
         for note, lines in _notes(results[0])
     ]
     table = cells("th", head) + "".join(cells("td", row) for row in rows)

@@ -37,13 +37,13 @@ class Expected(Settings):
     fields: dict[str, Any] | list[str] = Field(default_factory=dict, alias="json")
 
     @model_validator(mode="after")
-    def _is_something(self) -> "Expected":
+    def _check_not_empty(self) -> "Expected":
         if not (self.tool or self.keywords or self.fields):
             raise ValueError("it is empty")
         return self
 
     def is_met_by(self, choice: Choice) -> bool:
-        """With a `tool`, the rest is looked for in that call's arguments."""
+        """With a `tool`, keywords and fields are checked in that call's arguments."""
         texts = (
             [c.arguments for c in choice.calls if c.name == self.tool]
             if self.tool
@@ -111,8 +111,8 @@ class Vendor:
         with suppress(*UNREADABLE):
             if reply.status == 200 and (choices := api.replies.choices(answer)):
                 return choices
-        said = answer[:200].decode(errors="replace")
-        raise ApiError(502, "upstream_error", f"The upstream answered {reply.status}: {said}")
+        excerpt = answer[:200].decode(errors="replace")
+        raise ApiError(502, "upstream_error", f"The upstream answered {reply.status}: {excerpt}")
 
     async def answer(self, upstream: Upstream, api: Dialect, prompt: Conversation) -> list[Choice]:
         fields = api.requests.write(prompt, upstream.profile(prompt.model))
@@ -151,7 +151,7 @@ async def check(
         simulator = Simulator(config, app, functools.partial(LiveModelClient, vendor))
         upstreams = [simulator.upstreams.serving(case.last.model) for case in cases]
         if key and len({each.name for each in upstreams if not each.settings.api_key}) > 1:
-            raise bad_request("The cases go to several upstreams, and one key is not for all.")
+            raise bad_request("The cases go to several upstreams, which cannot share one key.")
         for case, upstream in zip(cases, upstreams, strict=True):
             direct = await vendor.answer(upstream, case.api, case.last)
             context = (await send_in_turn(simulator, case))[-1].context

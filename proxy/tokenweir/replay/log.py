@@ -37,7 +37,7 @@ class Line(NamedTuple):
     api: Dialect
     turns: Iterator[Recorded]
     last: Conversation
-    """All that the line asks."""
+    """The line's whole conversation."""
     app: str | None
     scene: str | None
     caller: str
@@ -46,7 +46,7 @@ class Line(NamedTuple):
 
 class LogReader:
     def __init__(self, model: str | None, skip: Callable[[int, str], None]) -> None:
-        """`model` is for lines that name none, and `skip` hears of each bad line."""
+        """`model` is for lines that name none, and `skip` is called for each bad line."""
         self._apis, self._model, self._skip = open_dialects(), model, skip
 
     async def lines(self, file: BufferedReader) -> AsyncIterator[Line]:

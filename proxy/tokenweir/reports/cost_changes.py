@@ -1,4 +1,4 @@
-"""Why one period cost more than another: more requests, larger ones, or dearer tokens."""
+"""Why one period cost more than another: more requests, larger ones, or a higher token price."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -68,7 +68,7 @@ def same_hours(
 ) -> list[Row]:
     """A day's traffic up to this time of day, from the time of day of `since` or else midnight.
 
-    On a day when the clocks change those hours are more or fewer, so they are scaled to today's.
+    Daylight saving time can change that period's length, so the sums are scaled to today's.
     """
     zone = queries.config.timezone
 

@@ -131,7 +131,7 @@ def _change(queries: Queries, selection: Selection, day: date, now: float) -> Ro
 
     before, after = whole(day_before(day)), whole(day)
     if is_partial := day == day_of(now, queries.config.timezone):
-        # Slots do not know teams, so the sources of the whole day stand for the filters.
+        # Slots have no team, so filter them by the sources that matched over the whole day.
         wanted = {(row["app"], row["scene"], row["model"]) for row in before}
         before = same_hours(queries, day_before(day), now)
         before = [row for row in before if (row["app"], row["scene"], row["model"]) in wanted]

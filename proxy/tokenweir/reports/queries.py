@@ -35,7 +35,7 @@ class Queries:
         return self._grouped(table, by, sums, *_within(table, selection))
 
     def sessions(self, selection: Selection, by: Sequence[str]) -> list[Row]:
-        """The costliest, from the rows that are still kept."""
+        """The costliest sessions, from the rows that are still kept."""
         table = tables.requests
         names = ("input_tokens", "cached_tokens", "output_tokens", "cost", "baseline")
         sums = [
@@ -67,7 +67,7 @@ class Queries:
         return self._grouped(table, ("app", "cohort"), sums, *_within(table, selection))
 
     def costliest(self, selection: Selection, count: int) -> list[Row]:
-        """They can only be among the days and sources with the highest single costs."""
+        """The costliest calls. Searches only the days and sources with the highest `max_cost`."""
         daily, rows, found = tables.daily, tables.requests, list[Row]()
         source = [daily.c[name] for name in ("day", "app", "team", "scene", "model")]
         top = sa.func.max(daily.c.max_cost).label("top")
@@ -76,14 +76,14 @@ class Queries:
         floor = max(1, peaks[-1]["top"]) if len(peaks) == count else 1
         for peak in peaks:
             same = [rows.c[column.name] == peak[column.name] for column in source]
-            dearest = (
+            by_cost = (
                 sa.select(rows).where(*same, rows.c.cost >= floor).order_by(rows.c.cost.desc())
             )
-            found += self._all(dearest.limit(count))
+            found += self._all(by_cost.limit(count))
         return sorted(found, key=lambda row: -row["cost"])[:count]
 
     def request(self, request_id: str) -> list[Row]:
-        """Its row, and those of the calls that the proxy made for it."""
+        """A request's row, and those of the calls that the proxy made for it."""
         rows = tables.requests
         if (start := time_of(request_id)) is None:
             return []

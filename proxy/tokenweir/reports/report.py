@@ -9,7 +9,7 @@ from tokenweir.reports.selection import Selection
 from tokenweir_policies.core.costs import NANOS_PER_USD
 
 _COUNTS = ("requests", "input_tokens", "cached_tokens", "output_tokens")
-_DOUBTS = ("unpriced", "estimated", "lost_rows")
+_CAVEATS = ("unpriced", "estimated", "lost_rows")
 REST = "(all others, and no session)"
 
 
@@ -21,7 +21,8 @@ def build_report(queries: Queries, selection: Selection, by: Sequence[str]) -> R
         rest = {
             name: totals[name] - sum(row[name] for row in rows) for name in _summed(totals, rows)
         }
-        rows += [rest | dict.fromkeys(by, "") | {"session": REST}] * any(rest.values())
+        if any(rest.values()):
+            rows.append(rest | dict.fromkeys(by, "") | {"session": REST})
     else:
         rows = queries.totals(selection, by)
         timing = [name for name in by if name in ("day", "month")]
@@ -58,7 +59,7 @@ def shown(row: Row, currency: Currency) -> Row:
             figures[f"{name}_{currency.code.lower()}"] = round(row[f"{name}_local"]) / NANOS_PER_USD
     if "baseline" in row:
         figures["saved_percent"] = percent(row["saved"], row["baseline"])
-    return figures | {name: row[name] for name in _DOUBTS if name in row}
+    return figures | {name: row[name] for name in _CAVEATS if name in row}
 
 
 def percent(part: float, whole: float) -> float | None:

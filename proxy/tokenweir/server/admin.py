@@ -27,7 +27,7 @@ _ASSETS = {
     "style.css": "text/css",
     **dict.fromkeys(("app.js", "panels.js", "view.js", "chart.umd.min.js"), "text/javascript"),
 }
-_PRIVATE = {
+_SECURITY_HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'",
     "Cross-Origin-Resource-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
@@ -64,11 +64,11 @@ class Admin:
                 self._admit(request)
                 response = await page(request)
             except (ApiError, SelectionError, LedgerError) as error:
-                refusal = _as_refusal(error)
+                refusal = _as_api_error(error)
                 response = web.Response(
                     status=refusal.status, headers=refusal.headers, body=refusal.body()
                 )
-            response.headers.update(_PRIVATE)
+            response.headers.update(_SECURITY_HEADERS)
             return response
 
         return serve
@@ -133,7 +133,7 @@ class Admin:
         return select(request.query, day_of(services.clock(), services.config.timezone))
 
     async def _read(self, read: Callable[["Queries"], T]) -> T:
-        """The reports' modules load in this thread, at first need, and never delay a request."""
+        """The reports' modules load in this thread, on first use, and never delay a request."""
         services = self._services()
 
         def run() -> T:
@@ -150,9 +150,9 @@ def _json(value: object) -> web.Response:
     return web.Response(body=dump_json(value), content_type="application/json")
 
 
-def _as_refusal(error: Exception) -> ApiError:
+def _as_api_error(error: Exception) -> ApiError:
     if isinstance(error, ApiError):
         return error
     message = f"{str(error)[0].upper()}{str(error)[1:]}."
-    is_ours = isinstance(error, LedgerError)
-    return ApiError(503, "ledger_unavailable", message) if is_ours else bad_request(message)
+    is_outage = isinstance(error, LedgerError)
+    return ApiError(503, "ledger_unavailable", message) if is_outage else bad_request(message)

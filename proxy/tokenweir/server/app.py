@@ -69,7 +69,7 @@ class Proxy:
         await services.close()
 
     async def use(self, config: Config) -> None:
-        """Builds, then swaps. A request in flight finishes with what it began with."""
+        """Builds, then swaps. A request in flight finishes on its original config."""
         built = await in_own_thread(lambda: (Access(config), Upstreams(config, self.upstreams)))
         if config.budgets() != self.services.config.budgets():
             await self._budget_sync.catch_up(config)

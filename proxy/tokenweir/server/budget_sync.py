@@ -23,7 +23,7 @@ class BudgetSync:
         self._ledger, self._budgets, self._clock = ledger, budgets, clock
 
     async def run(self, config: Callable[[], Config]) -> None:
-        """Waits for each read however long it takes, so a database that hangs holds one thread."""
+        """Waits for each read however long it takes, so a hung database blocks only one thread."""
         while True:
             await asyncio.sleep(config().alerts.check_seconds)
             try:

@@ -19,7 +19,7 @@ def describe(config: Config) -> str:
 
 
 def unpriced_models(config: Config) -> str:
-    """Of the models that the config names or the ledger has seen lately, those with no price."""
+    """Lists the unpriced models that the config names or the ledger has seen recently."""
     from tokenweir.reports.reading import open_ledger
 
     upstreams, now = Upstreams(config), time.time()

@@ -1,4 +1,4 @@
-"""Gives a running proxy its config file again, when the file changes or on SIGHUP."""
+"""Reloads a running proxy's config, when the file changes or on SIGHUP."""
 
 import asyncio
 import logging

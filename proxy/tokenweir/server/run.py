@@ -22,7 +22,7 @@ from tokenweir.server.reload import keep_current
 from tokenweir.server.workers import StartError
 from tokenweir.telemetry.logs import log_to_stderr
 
-_USUAL_NOTICE_SECONDS = 5
+_DEFAULT_NOTICE_SECONDS = 5
 
 
 def run(source: ConfigFile, listener: socket.socket, *, announces: bool) -> None:
@@ -42,7 +42,7 @@ async def _serve(source: ConfigFile, listener: socket.socket, announces: bool) -
         # The tables loaded so far are permanent, and the collector need not walk them again.
         gc.freeze()
         gc.set_threshold(20_000, 10, 10)
-        # While a thread reads a large request, the loop waits this long each time it has let go.
+        # While a thread reads a large request, the event loop waits this long to regain the GIL.
         sys.setswitchinterval(0.0005)
         reloader = asyncio.create_task(keep_current(app[PROXY], source, hung_up))
         await stopping.wait()
@@ -57,7 +57,7 @@ async def _drain(proxy: Proxy, site: web.BaseSite, is_local: bool) -> None:
     config, in_flight = proxy.services.config, proxy.services.in_flight
     proxy.is_draining, notice = True, config.drain_notice_seconds
     if notice is None:
-        notice = 0 if is_local else _USUAL_NOTICE_SECONDS
+        notice = 0 if is_local else _DEFAULT_NOTICE_SECONDS
     await asyncio.sleep(notice)
     await site.stop()
     with suppress(TimeoutError):

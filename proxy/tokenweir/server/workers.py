@@ -17,7 +17,7 @@ from multiprocessing.process import BaseProcess
 from tokenweir.config.file import POLL_SECONDS, ConfigFile
 from tokenweir.config.loader import ConfigError
 
-# A worker that dies younger than this would only die again.
+# A worker that fails this soon after its start is not restarted, since it would fail again.
 _STARTING_SECONDS = 5
 
 
@@ -26,11 +26,11 @@ class StartError(Exception):
 
 
 def bind(host: str, port: int) -> socket.socket:
-    """It starts to listen only when the server is ready."""
+    """Binds the socket. Listening starts only when the server is ready."""
     # Each call in flight holds two sockets, and the usual soft limit is 1,024.
     with suppress(ValueError, OSError):
-        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+        _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
     listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     try:
@@ -62,7 +62,7 @@ class Supervisor:
             from prometheus_client.multiprocess import mark_process_dead
 
             for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-                signal.signal(number, lambda number, _: self._pass_on(number))
+                signal.signal(number, lambda number, _: self._forward_signal(number))
             for index in range(count):
                 self._start(is_first=index == 0)
             is_healthy = True
@@ -81,7 +81,7 @@ class Supervisor:
                     )
                     if worker.exitcode == 1 and age < _STARTING_SECONDS:
                         is_healthy = False
-                        self._pass_on(signal.SIGTERM)
+                        self._forward_signal(signal.SIGTERM)
                     else:
                         self._start(is_first=False)
         return is_healthy
@@ -96,10 +96,10 @@ class Supervisor:
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, signal.SIG_DFL)
-        threading.Thread(target=_follow_parent, args=[os.getppid()], daemon=True).start()
+        threading.Thread(target=_exit_with_parent, args=[os.getppid()], daemon=True).start()
         self._serve(is_first)
 
-    def _pass_on(self, number: int) -> None:
+    def _forward_signal(self, number: int) -> None:
         if number != signal.SIGHUP:
             self._is_stopping = True
             self._listener.close()
@@ -109,7 +109,7 @@ class Supervisor:
                     os.kill(worker.pid, number)
 
 
-def _follow_parent(parent: int) -> None:
+def _exit_with_parent(parent: int) -> None:
     while os.getppid() == parent:
         time.sleep(1)
     os.kill(os.getpid(), signal.SIGTERM)

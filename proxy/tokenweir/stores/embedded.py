@@ -10,12 +10,12 @@ from tokenweir.util.private_files import open_sqlite
 from tokenweir_policies.core.policy import Count
 
 _ENTRY_OVERHEAD_BYTES = 250
-# Using an entry renews it. The file hears of that only this often.
+# Using an entry renews it. The renewal is written to the file only this often.
 _RENEWAL_SECONDS = 600
 _SCHEMA = "CREATE TABLE IF NOT EXISTS state (key BLOB PRIMARY KEY, value BLOB NOT NULL, used REAL)"
 _MAX_COUNTERS = 100_000
 
-# A key, its value and when it was last used. No value deletes the entry.
+# A key, its value and when it was last used. A value of None deletes the entry.
 Write = tuple[bytes, bytes | None, float]
 
 
@@ -127,7 +127,7 @@ class EmbeddedStore:
         return totals
 
     def sweep(self) -> None:
-        """Deletes what has expired, so that no summary outstays its time on disk."""
+        """Deletes what has expired, so that no summary stays on disk past its retention."""
         self._expiring.sweep()
         oldest = self._clock() - self._idle_seconds
         while self._entries and next(iter(self._entries.values()))[1] < oldest:

@@ -1,4 +1,4 @@
-"""State for a fleet. The embedded store beneath it is its cache, and stands in during an outage."""
+"""State for a fleet. The embedded store beneath it is its cache, and its fallback in an outage."""
 
 from collections.abc import Callable, Sequence
 
@@ -6,8 +6,8 @@ from tokenweir.stores.embedded import EmbeddedStore
 from tokenweir.stores.redis_client import PREFIX, Operation, RedisClient, milliseconds
 from tokenweir_policies.core.policy import Count
 
-# A value's first byte says whether a reader may keep it.
-_LASTING, _BRIEF = b"L", b"B"
+# A value's first byte says whether a reader may cache it.
+_CACHEABLE, _EXPIRING = b"L", b"B"
 
 
 class RedisStore(EmbeddedStore):
@@ -36,7 +36,10 @@ class RedisStore(EmbeddedStore):
 
     def put(self, key: bytes, value: bytes, seconds: float | None = None) -> None:
         super().put(key, value, seconds)
-        packed, lifetime = (_BRIEF if seconds else _LASTING) + value, seconds or self._idle_seconds
+        packed, lifetime = (
+            (_EXPIRING if seconds else _CACHEABLE) + value,
+            seconds or self._idle_seconds,
+        )
         command = "SET", PREFIX + key, packed, "PX", milliseconds(lifetime)
         self._redis.send(Operation(command, size=len(value), outlives_outage=seconds is None))
 
@@ -45,7 +48,7 @@ class RedisStore(EmbeddedStore):
         self._redis.send(Operation(("DEL", PREFIX + key), outlives_outage=True))
 
     async def claim(self, key: bytes, seconds: float) -> bool:
-        command = "SET", PREFIX + key, _BRIEF + b"1", "NX", "PX", milliseconds(seconds)
+        command = "SET", PREFIX + key, _EXPIRING + b"1", "NX", "PX", milliseconds(seconds)
         found = await self._redis.ask(Operation(command))
         return await super().claim(key, seconds) if found is None else bool(found[0])
 
@@ -60,7 +63,7 @@ class RedisStore(EmbeddedStore):
     def add(self, counts: Sequence[Count]) -> None:
         super().add(counts)
         if not self._redis.is_up:
-            # What is given back would stay taken. What is added, `at_least` brings later.
+            # Queue only releases, or they would stay reserved. `at_least` restores additions later.
             counts = [count for count in counts if count.amount < 0]
         if counts:
             self._redis.send(Operation(counts=counts, outlives_outage=not self._redis.is_up))
@@ -69,7 +72,7 @@ class RedisStore(EmbeddedStore):
         await self._redis.close()
 
     def _unpack(self, key: bytes, packed: bytes) -> bytes:
-        if packed.startswith(_LASTING):
+        if packed.startswith(_CACHEABLE):
             super().put(key, packed[1:])
             self._redis.send(Operation(("PEXPIRE", PREFIX + key, milliseconds(self._idle_seconds))))
         return packed[1:]

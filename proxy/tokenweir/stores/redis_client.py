@@ -1,4 +1,4 @@
-"""The connection to Redis. Whatever requests ask at the same moment goes in one round trip."""
+"""The connection to Redis. Concurrent operations are batched into one round trip."""
 
 import asyncio
 from collections import deque
@@ -118,7 +118,7 @@ class RedisClient:
             async with asyncio.timeout(_TIMEOUT_SECONDS):
                 results = await self._round_trip(operations)
         except _FAILURES as error:
-            self._give_up(error)
+            self._mark_down(error)
             await self._disconnect()
             self._client = self._connect()
             return None
@@ -137,8 +137,9 @@ class RedisClient:
             keys = [_COUNTERS + count.key for count in counts]
             values = [v for c in counts for v in (c.amount, milliseconds(c.seconds), c.at_least)]
             pipeline.execute_command("EVAL", _COUNT, len(keys), *keys, *values)
-        for group in [[key] for key in reads] if self._is_cluster else [reads] * bool(reads):
-            pipeline.execute_command("MGET", *group)
+        if reads:
+            for group in [[key] for key in reads] if self._is_cluster else [reads]:
+                pipeline.execute_command("MGET", *group)
         replies = iter(await pipeline.execute())
         done = iter(list(islice(replies, len(commands))))
         totals = iter(next(replies) if counts else ())
@@ -148,9 +149,9 @@ class RedisClient:
             for command, counted, read, *_ in operations
         ]
 
-    def _give_up(self, error: Exception) -> None:
+    def _mark_down(self, error: Exception) -> None:
         if self.is_up:
-            # The error's own words can quote a command's values.
+            # The error's message can quote a command's values.
             problem = (
                 f"Redis cannot be used ({type(error).__name__}), so each replica counts alone."
             )

@@ -1,4 +1,4 @@
-"""The one step that every request, and every call of our own, ends in."""
+"""The entry that records each request and each of the proxy's own calls."""
 
 import random
 import re
@@ -39,9 +39,9 @@ class Entry(msgspec.Struct, kw_only=True):
     """None where the price or the usage is unknown: such a call is never booked as free."""
     baseline: int | None = 0
     policies: dict[str, str] = {}
-    """Those that acted, and why."""
+    """The policies that acted, and why."""
     decisions: dict[str, str] = {}
-    """Why the others did not, or what they would have done from shadow."""
+    """Why the other policies did not act, or what those in shadow would have done."""
     flags: tuple[str, ...] = ()
     """What was found wrong with the reply."""
     tools: tuple[str, ...] = ()
@@ -71,7 +71,7 @@ class Recorder:
 
 
 def new_request_id(now: float) -> str:
-    """It starts with its time, so that the ledger finds a request without an index on ids."""
+    """An id starts with its time, so that the ledger finds a request without an index on ids."""
     return f"tw_{int(now):09x}{random.getrandbits(72):018x}"
 
 

@@ -1,4 +1,4 @@
-"""What is wrong with this process just now. Any thread may report here."""
+"""This process's current problems. Any thread may report here."""
 
 import logging
 
@@ -10,7 +10,7 @@ log = logging.getLogger(__name__)
 class Health:
     def __init__(self, metrics: Metrics) -> None:
         self.problems: dict[str, str] = {}
-        """By part, in words that hold no secret."""
+        """A description for each failing part. It holds no secret."""
         self._metrics = metrics
         for part in ("config", "disk", "ledger", "store"):
             metrics.set_failing(part, False)

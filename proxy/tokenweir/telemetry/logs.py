@@ -58,7 +58,7 @@ class _JsonFormatter(logging.Formatter):
             "message": record.getMessage().encode(errors="replace").decode(),
         }
         if record.exc_info and (error := record.exc_info[1]):
-            # An exception's own message can quote a prompt or a key, so only its place is logged.
+            # An exception's own message can quote a prompt or a key, so log only its location.
             line["error"] = type(error).__name__
             line["where"] = [
                 f"{frame.filename}:{frame.lineno} {frame.name}"

@@ -57,7 +57,7 @@ class Metrics:
         self._lost = counter("lost_usd", "What a policy has cost", "app policy mode")
         self._unpriced = counter("unpriced_requests", "Calls with no known cost", "app model")
         self._actions = counter("policy_actions", "Requests that a policy changed", "app policy")
-        self._events = counter("policy_events", "What policies did and met", "policy event")
+        self._events = counter("policy_events", "Policy events and errors", "policy event")
         self._flags = counter("flags", "What was found wrong with requests", "app flag")
         self._tool_calls = counter("tool_calls", "Tool calls in replies", "app tool")
         self._reloads = counter("config_reloads", "New configs", "result")
@@ -66,7 +66,7 @@ class Metrics:
         self._cap = gauge("suggested_output_cap", "A max_tokens that replies stay under", "app")
         self._budget = gauge("budget_used_ratio", "Spend over budget", "owner name period")
         self.tasks = gauge("tasks", "Connections and jobs, as of the last scrape", "")
-        self._failing = gauge("failing", "1 while a part is out of order", "part")
+        self._failing = gauge("failing", "1 while a part is failing", "part")
         self._replies = collections.defaultdict[str, collections.Counter[int]](collections.Counter)
         self._models, self._tools = BoundedNames(MAX_MODEL_LABELS), BoundedNames(MAX_TOOL_LABELS)
         self._child = functools.cache(lambda metric, *labels: metric.labels(*labels))
@@ -117,7 +117,7 @@ class Metrics:
             if usage.input:
                 self._child(self._size, app).observe(usage.input + usage.output)
             if usage.output:
-                self._watch_reply(app, usage.output - usage.reasoning)
+                self._update_suggested_cap(app, usage.output - usage.reasoning)
 
     def page(self) -> bytes:
         registry = self.registry
@@ -141,7 +141,7 @@ class Metrics:
     def set_budget_used(self, owner: str, name: str, period: str, ratio: float) -> None:
         self._child(self._budget, owner, name, period).set(ratio)
 
-    def _watch_reply(self, app: str, tokens: int) -> None:
+    def _update_suggested_cap(self, app: str, tokens: int) -> None:
         replies, bucket = self._replies[app], bucket_of(tokens)
         replies[bucket] += 1
         if replies[bucket] % 20 == 0 and (cap := suggested_cap(replies)):

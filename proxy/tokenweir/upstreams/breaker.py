@@ -46,7 +46,7 @@ class Breakers:
             self._health.fail(f"upstream {upstream}", problem)
 
     def sweep(self) -> None:
-        """A model that nobody asks for any more is no longer a trouble."""
+        """Closes the breakers of models that have not been tried recently."""
         for key, streak in list(self._streaks.items()):
             if self._clock() - streak.last_tried > _FORGET_SECONDS:
                 self.succeeded(*key)

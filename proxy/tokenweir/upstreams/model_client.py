@@ -5,7 +5,7 @@ from tokenweir_policies.core.costs import ModelInfo
 
 
 class PriceOnlyClient:
-    """An upstream's models and prices, and the one that works for the proxy. It makes no call."""
+    """A model client that knows an upstream's models and prices, and makes no calls."""
 
     makes_calls = False
 

@@ -16,9 +16,9 @@ from tokenweir.config.model import Config
 from tokenweir_policies.core.costs import CacheRules, ModelInfo, Price
 
 _PRICE_KEYS = ("input_mtok", "cache_read_mtok", "cache_write_mtok", "output_mtok")
-# For a service tier that has no price of its own, the usual share of the standard one.
-_USUAL_SHARES: dict[str | None, float] = {"flex": 0.5, "priority": 2, "fast": 2}
-_SELL_TIERS = ("openai", "azure", None)
+# Multipliers of the standard price, for a service tier that has no listed price.
+_TIER_MULTIPLIERS: dict[str | None, float] = {"flex": 0.5, "priority": 2, "fast": 2}
+_PROVIDERS_WITH_TIERS = ("openai", "azure", None)
 
 
 def best_match(model: str, patterns: Iterable[str]) -> str | None:
@@ -38,12 +38,12 @@ def find_model_info(
     provider, listed = _listed_model(base_url, model)
     moment = datetime.fromtimestamp(now, UTC)
     window = listed.context_window if listed else None
-    usual_share = _USUAL_SHARES.get(service_tier) if provider in _SELL_TIERS else None
+    multiplier = _TIER_MULTIPLIERS.get(service_tier) if provider in _PROVIDERS_WITH_TIERS else None
     if (name := best_match(model, config.prices)) is not None:
         given = config.prices[name]
         own = given.price(config.currency)
-        return _at_share(
-            ModelInfo(own, cache, True, (), window, given.cached_input is None), usual_share
+        return _multiplied(
+            ModelInfo(own, cache, True, (), window, given.cached_input is None), multiplier
         )
     if listed is None:
         return None
@@ -51,7 +51,7 @@ def find_model_info(
     if getattr(prices, "input_mtok", None) is None:
         return None
     if prices != listed.get_prices(moment):
-        usual_share = None
+        multiplier = None
     thresholds = {
         tier.start
         for key in _PRICE_KEYS
@@ -59,8 +59,8 @@ def find_model_info(
         for tier in price.tiers
     }
     long_prompts = tuple((start, _price_above(prices, start)) for start in sorted(thresholds))
-    return _at_share(
-        ModelInfo(_price_above(prices, 0), cache, True, long_prompts, window), usual_share
+    return _multiplied(
+        ModelInfo(_price_above(prices, 0), cache, True, long_prompts, window), multiplier
     )
 
 
@@ -70,18 +70,18 @@ def lines_to_paste(models: Iterable[str]) -> str:
     return "\n".join(["prices: # USD per million tokens", *lines])
 
 
-def _at_share(model_info: ModelInfo, share: float | None) -> ModelInfo:
-    if share is None:
+def _multiplied(model_info: ModelInfo, factor: float | None) -> ModelInfo:
+    if factor is None:
         return model_info
     prices = ((0, model_info.price), *model_info.long_prompt_prices)
-    (_, price), *longer = [(start, Price(*(share * p for p in each))) for start, each in prices]
+    (_, price), *longer = [(start, Price(*(factor * p for p in each))) for start, each in prices]
     return dataclasses.replace(
         model_info, price=price, long_prompt_prices=tuple(longer), is_estimate=True
     )
 
 
 def _listed_model(base_url: str, model: str) -> tuple[str | None, ListedModel | None]:
-    """At the vendor that the URL names; behind any other URL, at the model's maker."""
+    """Looks the model up at the URL's vendor, or at the model's maker if the URL is unknown."""
     table = get_snapshot()
     url: str | None = base_url
     try:

@@ -86,7 +86,7 @@ class UpstreamResponse:
 
 
 def network_failure(upstream: str, error: Exception, *, has_begun: bool = False) -> ApiError:
-    """The error's own words would show clients the upstream's address."""
+    """The original error's message would show clients the upstream's address."""
     if isinstance(error, TimeoutError) and not isinstance(error, aiohttp.ConnectionTimeoutError):
         return ApiError(
             504, "upstream_timeout", f"The upstream `{upstream}` did not answer in time."

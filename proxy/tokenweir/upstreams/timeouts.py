@@ -1,4 +1,4 @@
-"""An upstream's calls in flight. One timer serves them all; aiohttp would set one per read."""
+"""Timeouts for an upstream's calls. One timer checks them all; aiohttp would set one per read."""
 
 import asyncio
 import time
@@ -10,7 +10,7 @@ _CHECK_SECONDS = 0.25
 
 
 class CallTimer:
-    """One call."""
+    """The timeouts of one call."""
 
     __slots__ = ("_calls", "_ends_at", "_timeouts", "expire", "is_streaming", "waiting_since")
 
@@ -19,7 +19,7 @@ class CallTimer:
     ) -> None:
         self._calls, self._timeouts, self.expire = calls, timeouts, expire
         self.waiting_since: float | None = time.monotonic()
-        """None while it is our client that is slow."""
+        """None while the proxy is waiting for its client, not for the upstream."""
         self._ends_at, self.is_streaming = self.waiting_since + timeouts.total_seconds, False
         calls.add(self)
 
@@ -30,7 +30,7 @@ class CallTimer:
 
     def end(self) -> None:
         self._calls.discard(self)
-        self.expire = _nothing  # or the reply and its watch would wait for the collector
+        self.expire = _nothing  # breaks the reference cycle between the response and its timer
 
 
 def _nothing() -> None:

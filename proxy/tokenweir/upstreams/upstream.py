@@ -32,7 +32,7 @@ _ADAPTERS = {"anthropic": AnthropicAdapter, "azure": AzureAdapter}
 
 
 class UpstreamState:
-    """What a reload must not forget about an upstream."""
+    """The state of an upstream that survives a config reload."""
 
     def __init__(self) -> None:
         self.calls = TimeoutSweeper()
@@ -80,7 +80,7 @@ class Upstream:
     async def prepare(
         self, route: Route, model: str, headers: CIMultiDict[str], body: bytes
     ) -> UpstreamRequest:
-        """Translates the call if this upstream has another API, then addresses and signs it."""
+        """Translates the call if this upstream has another API, then adds the URL and key."""
         adapter, open_translator = self._adapter, None
         if body and (translate := TRANSLATIONS.get((route.endpoint, adapter.api))):
             body, open_translator = await translate(body, self.settings.drop_params)

@@ -19,14 +19,14 @@ def printable(text: str) -> str:
 
 
 class BoundedNames:
-    """The first names keep their own, and the rest share one."""
+    """Keeps the first `limit` distinct names, and maps the rest to `OTHER`."""
 
-    def __init__(self, most: int) -> None:
-        self._most, self._names = most, set[str]()
+    def __init__(self, limit: int) -> None:
+        self._limit, self._names = limit, set[str]()
 
     def get(self, name: str, *, may_add: bool = True) -> str:
         if name not in self._names:
-            if not may_add or len(self._names) >= self._most:
+            if not may_add or len(self._names) >= self._limit:
                 return OTHER
             self._names.add(name)
         return name

@@ -1,4 +1,4 @@
-"""Runs calls that may hang, such as a database query, where they can hold up nothing else."""
+"""Runs calls that may hang, such as a database query, in a thread of their own."""
 
 import asyncio
 import threading

@@ -1,4 +1,4 @@
-"""Chat Completions replies: reading, mending and writing them."""
+"""Chat Completions replies: reading, editing and writing them."""
 
 import os
 import time

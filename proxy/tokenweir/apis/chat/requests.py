@@ -20,12 +20,12 @@ _SIGNED = re.compile(
     rb'"(?:signature|thought_signature|encrypted_content)"\s*:\s*"[^"]'
     rb'|"(?:redacted_thinking|reasoning\.encrypted)"'
 )
-# No canned reply and no other model can stand in for what these ask.
+# A request with any of these fields needs the requested model, not a canned reply or another.
 _NEED_THE_MODEL = frozenset(
     "logprobs top_logprobs logit_bias audio prediction web_search_options models grammar "
     "json_schema guided_json guided_regex guided_choice guided_grammar structured_outputs".split()
 )
-_USUAL_THINKING_TOKENS = 12_000
+_DEFAULT_THINKING_TOKENS = 12_000
 
 
 class ChatDialect(RequestDialect):
@@ -95,8 +95,8 @@ def _thinking_tokens(values: dict[str, Any]) -> int | None:
         return 0
     budget = thinking.get("budget_tokens") or values.get("thinking_budget")
     is_on = any(switches) and "reasoning_effort" not in values and "effort" not in reasoning
-    usual = _USUAL_THINKING_TOKENS if is_on else None
-    return typed(budget or reasoning.get("max_tokens"), int) or usual
+    default = _DEFAULT_THINKING_TOKENS if is_on else None
+    return typed(budget or reasoning.get("max_tokens"), int) or default
 
 
 def read_calls(message: dict[str, Any]) -> tuple[ToolCall, ...]:

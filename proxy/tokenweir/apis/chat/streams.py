@@ -1,4 +1,4 @@
-"""Chat Completions streams: watching one go by, and turning one into a reply and back."""
+"""Chat Completions streams: reading their events, and converting to and from a whole reply."""
 
 import re
 from typing import Any
@@ -11,7 +11,7 @@ from tokenweir.apis.usage import read_usage_report
 DONE = b"data: [DONE]\n\n"
 
 # Quotes inside a JSON string are escaped, so none of these can match a model's own text.
-_NOTABLE = re.compile(rb'"(?:usage": ?\{|finish_reason": ?"\w|error": ?[{"]|name": ?"[^"])')
+_NEEDS_READING = re.compile(rb'"(?:usage": ?\{|finish_reason": ?"\w|error": ?[{"]|name": ?"[^"])')
 _FINISH = re.compile(rb'"finish_reason": ?"(\w+)')
 _TOOL_NAME = re.compile(rb'"name": ?"([^"\\]+)"')
 _ERROR = re.compile(rb'"error": ?[{"]')
@@ -37,13 +37,13 @@ class ChatStream(EventStream):
 
     def _read(self, events: bytes) -> bytes:
         self.events += events.count(b"data:")
-        if _NOTABLE.search(events) or b"[DONE]" in events:
+        if _NEEDS_READING.search(events) or b"[DONE]" in events:
             events = b"".join(map(self._read_event, split_events(events)))
         return _NULL_USAGE.sub(b"", events) if self._hide_usage else events
 
     def _read_event(self, event: bytes) -> bytes:
         self.is_done |= bool(_DONE.search(event))
-        if not _NOTABLE.search(event):
+        if not _NEEDS_READING.search(event):
             return event
         self.has_failed |= bool(_ERROR.search(event))
         finishes, seen = _FINISH.findall(event), self.usage_report
@@ -64,11 +64,11 @@ def from_events(events: bytes) -> bytes:
     for chunk in parsed_events(events):
         for piece in chunk.pop("choices", None) or ():
             choice = choices.setdefault(piece.get("index", 0), {"message": {}})
-            _gather(choice["message"], piece.pop("delta", None) or {})
+            _merge_delta(choice["message"], piece.pop("delta", None) or {})
             choice["finish_reason"] = piece.pop("finish_reason", None) or choice.get(
                 "finish_reason"
             )
-            _gather(choice, piece)
+            _merge_delta(choice, piece)
         reply |= {name: value for name, value in chunk.items() if value}
     listed = [_joined(choices[index]) for index in sorted(choices)]
     return encode(reply | {"object": "chat.completion", "choices": listed})
@@ -99,19 +99,19 @@ class _Pieces(list[str]):
     """A text that is still arriving."""
 
 
-def _gather(whole: dict[str, Any], delta: dict[str, Any]) -> None:
+def _merge_delta(whole: dict[str, Any], delta: dict[str, Any]) -> None:
     for name, value in delta.items():
         if isinstance(value, str) and name not in _SENT_WHOLE:
             whole.setdefault(name, _Pieces()).append(value)
         elif isinstance(value, dict):
-            _gather(whole.setdefault(name, {}), value)
+            _merge_delta(whole.setdefault(name, {}), value)
         elif isinstance(value, list):
-            _gather_items(whole.setdefault(name, []), value)
+            _merge_items(whole.setdefault(name, []), value)
         elif value not in (None, ""):
             whole[name] = value
 
 
-def _gather_items(items: list[Any], pieces: list[Any]) -> None:
+def _merge_items(items: list[Any], pieces: list[Any]) -> None:
     for piece in pieces:
         if not isinstance(piece, dict) or "index" not in piece:
             items.append(piece)
@@ -121,7 +121,7 @@ def _gather_items(items: list[Any], pieces: list[Any]) -> None:
         if not same or (piece.get("id") and piece["id"] != same[-1].get("id", piece["id"])):
             same = [{}]
             items += same
-        _gather(same[-1], piece)
+        _merge_delta(same[-1], piece)
 
 
 def _joined(value: Any) -> Any:

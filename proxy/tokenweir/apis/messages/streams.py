@@ -1,4 +1,4 @@
-"""Reads the usage of a Messages stream as it goes by."""
+"""Reads the usage of a Messages stream while it is relayed."""
 
 import re
 from contextlib import suppress
@@ -11,7 +11,7 @@ _BYTES_PER_TOKEN = 4
 
 
 class MessagesStream(EventStream):
-    """Each count is the total so far. Output is counted only at the end, so until then we guess."""
+    """Usage counts are cumulative. Output is reported only at the end, and estimated until then."""
 
     def __init__(self) -> None:
         super().__init__()

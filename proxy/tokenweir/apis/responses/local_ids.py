@@ -1,4 +1,4 @@
-"""The vendor does not know the ids of our own answers, so we put their text in their place."""
+"""Replaces the ids of local answers, which the vendor does not know, with their text."""
 
 from collections.abc import Mapping
 
@@ -30,9 +30,9 @@ class LocalIds:
             return
         whole = parse(reply)
         [message] = whole["output"]
-        said = encode({"role": "assistant", "content": message["content"][0]["text"]})
-        store.put(_key(scope, message["id"]), said)
-        store.put(_key(scope, whole["id"]), _array([*input_items(request.fields), said]))
+        stored_message = encode({"role": "assistant", "content": message["content"][0]["text"]})
+        store.put(_key(scope, message["id"]), stored_message)
+        store.put(_key(scope, whole["id"]), _array([*input_items(request.fields), stored_message]))
 
     async def resolve(self, body: bytes, store: Store, scope: bytes) -> bytes:
         if _MARK not in body:
@@ -60,8 +60,8 @@ async def _resolve_item(item: bytes, store: Store, scope: bytes) -> bytes:
         return item
     if "content" in fields:
         return encode({key: fields[key] for key in fields if key not in ("id", "status")})
-    [said] = await store.get_many([_key(scope, name)])
-    return said or b""  # a canned line that has expired is not worth a failed request
+    [stored_message] = await store.get_many([_key(scope, name)])
+    return stored_message or b""  # drop an expired local answer instead of failing the request
 
 
 def _local_id(fields: Mapping[str, Raw], name: str) -> str | None:

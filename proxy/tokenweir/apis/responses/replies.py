@@ -1,4 +1,4 @@
-"""Responses replies: reading, mending and writing them."""
+"""Responses replies: reading, editing and writing them."""
 
 import os
 import time
@@ -102,7 +102,7 @@ def _is_message(item: dict[str, Any]) -> bool:
 
 
 def _awaits_client(output: list[dict[str, Any]]) -> bool:
-    """It ends in an action that no policy can judge, such as a click or a request for approval."""
+    """The output ends in an action that no policy can check, such as a click or an approval."""
     return bool(output) and output[-1]["type"] not in ("message", "reasoning", *CALLS)
 
 

@@ -21,8 +21,14 @@ from tokenweir_policies.core.conversation import Conversation, Message, Options,
 
 # `instructions` joins the view as a leading message with this role, and leaves it when written.
 _INSTRUCTIONS = b'{"role":"(instructions)"'
-_HIDING = ("previous_response_id", "conversation", "prompt", "background", "context_management")
-_STAND_FOR_HISTORY = ("item_reference", "compaction")
+_HIDDEN_HISTORY_FIELDS = (
+    "previous_response_id",
+    "conversation",
+    "prompt",
+    "background",
+    "context_management",
+)
+_HIDDEN_HISTORY_ITEMS = ("item_reference", "compaction")
 CALLS = ("function_call", "custom_tool_call")
 _RESULTS = ("function_call_output", "custom_tool_call_output")
 
@@ -30,7 +36,7 @@ _RESULTS = ("function_call_output", "custom_tool_call_output")
 class ResponsesDialect(RequestDialect):
     messages_field = "input"
     preamble_fields = ("tools", "text")
-    option_fields = frozenset(_HIDING).union(
+    option_fields = frozenset(_HIDDEN_HISTORY_FIELDS).union(
         "stream max_output_tokens temperature reasoning text tool_choice top_logprobs store".split()
     )
 
@@ -44,11 +50,13 @@ class ResponsesDialect(RequestDialect):
 
     def can_read(self, fields: Mapping[str, Raw]) -> bool:
         is_shown = "model" in fields and bytes(fields.get("input", b"[]")) not in (b"[]", b"null")
-        return is_shown or not any(name in fields for name in (*_HIDING, "instructions"))
+        return is_shown or not any(
+            name in fields for name in (*_HIDDEN_HISTORY_FIELDS, "instructions")
+        )
 
     async def read(self, fields: Mapping[str, Raw]) -> Conversation:
         request = await super().read(fields)
-        if any(message.call_id in _STAND_FOR_HISTORY for message in request.messages):
+        if any(message.call_id in _HIDDEN_HISTORY_ITEMS for message in request.messages):
             return dataclasses.replace(
                 request, options=request.options._replace(has_hidden_history=True)
             )
@@ -65,7 +73,7 @@ class ResponsesDialect(RequestDialect):
         return fields | {"instructions": split_object(first.raw)["content"]}
 
     def compose(self, role: Role, text: str, *, with_reasoning: bool = False) -> Message:
-        # As an item, ours would pile up in a history that the vendor holds.
+        # As input items, our instructions would accumulate in a history that the vendor stores.
         wire_role = "(instructions)" if role == "system" else role
         return self._message(encode({"role": wire_role, "content": text}))
 
@@ -116,7 +124,7 @@ class ResponsesDialect(RequestDialect):
             max_tokens=max(0, typed(values.get("max_output_tokens"), int) or 0) or None,
             verbosity=typed(text.get("verbosity"), str),
             needs_model=bool(values.get("top_logprobs")),
-            has_hidden_history=any(values.get(name) for name in _HIDING),
+            has_hidden_history=any(values.get(name) for name in _HIDDEN_HISTORY_FIELDS),
             is_unstored=values.get("store") is False,
             is_deferred=bool(values.get("background")),
         )

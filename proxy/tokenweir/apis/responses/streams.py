@@ -1,4 +1,4 @@
-"""Responses streams: watching one go by, and turning one into a reply and back."""
+"""Responses streams: reading their events, and converting to and from a whole reply."""
 
 import re
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ from tokenweir.http.errors import ApiError
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
 # Quotes inside a JSON string are escaped, so this cannot match a model's own text.
 _MAY_END = re.compile(rb'"type": ?"(?:response\.(?:completed|incomplete|failed)|error)"')
-_AT_FIRST: dict[str, dict[str, Any]] = {
+_EMPTY_ITEM_FIELDS: dict[str, dict[str, Any]] = {
     "message": {"content": []},
     "function_call": {"arguments": ""},
 }
@@ -76,16 +76,19 @@ def to_events(reply: bytes) -> bytes:
 
 
 def _item_events(item: dict[str, Any]) -> Iterator[Event]:
-    of, kind = {"item_id": item.get("id")}, item["type"]
-    empty = _AT_FIRST.get(kind)
+    item_ref, kind = {"item_id": item.get("id")}, item["type"]
+    empty = _EMPTY_ITEM_FIELDS.get(kind)
     yield "output_item.added", {"item": item | empty | {"status": "in_progress"} if empty else item}
     if kind == "function_call":
-        yield "function_call_arguments.delta", of | {"delta": item["arguments"]}
-        yield "function_call_arguments.done", of | {n: item[n] for n in ("name", "arguments")}
+        yield "function_call_arguments.delta", item_ref | {"delta": item["arguments"]}
+        yield "function_call_arguments.done", item_ref | {n: item[n] for n in ("name", "arguments")}
     for index, part in enumerate(item["content"] if kind == "message" else ()):
-        within, name = of | {"content_index": index}, "text" if "text" in part else "refusal"
-        yield "content_part.added", within | {"part": part | {name: ""}}
-        yield f"{part['type']}.delta", within | {"delta": part[name], "logprobs": []}
-        yield f"{part['type']}.done", within | {name: part[name], "logprobs": []}
-        yield "content_part.done", within | {"part": part}
+        part_ref, name = (
+            item_ref | {"content_index": index},
+            "text" if "text" in part else "refusal",
+        )
+        yield "content_part.added", part_ref | {"part": part | {name: ""}}
+        yield f"{part['type']}.delta", part_ref | {"delta": part[name], "logprobs": []}
+        yield f"{part['type']}.done", part_ref | {name: part[name], "logprobs": []}
+        yield "content_part.done", part_ref | {"part": part}
     yield "output_item.done", {"item": item}

@@ -20,7 +20,7 @@ _translated = Memo[bytes, tuple[str, list[Block]]](64 * 2**20, lambda raw, _: 3 
 
 
 def translate_messages(raws: Sequence[Raw]) -> tuple[list[Block], list[Block]]:
-    """The instructions, wherever they stood, and the turns."""
+    """Returns the system blocks, collected from every position, and the other messages."""
     system: list[Block] = []
     turns: list[Block] = []
     uses = Counter[str]()
@@ -31,11 +31,11 @@ def translate_messages(raws: Sequence[Raw]) -> tuple[list[Block], list[Block]]:
         elif blocks:
             if not turns or turns[-1]["role"] != role:
                 turns.append({"role": role, "content": []})
-            turns[-1]["content"] += [_with_own_id(block, uses) for block in blocks]
+            turns[-1]["content"] += [_with_unique_id(block, uses) for block in blocks]
     return system, turns
 
 
-def _with_own_id(block: Block, uses: Counter[str]) -> Block:
+def _with_unique_id(block: Block, uses: Counter[str]) -> Block:
     """Clients reuse call ids, and Anthropic refuses that."""
     if block["type"] not in ("tool_use", "tool_result"):
         return block

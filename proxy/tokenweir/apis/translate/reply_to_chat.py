@@ -69,7 +69,7 @@ class StreamTranslator(MessagesStream):
             raise _unreadable() from None
 
     def finish(self) -> bytes:
-        """Half an event is the mark of a broken stream, which the next reader reports."""
+        """A partial event means a broken stream, which the next reader reports."""
         with suppress(ApiError):
             return super().finish()
         return b""
@@ -77,7 +77,7 @@ class StreamTranslator(MessagesStream):
     def _translate(self, event: Json) -> Iterator[bytes]:
         match event["type"]:
             case "content_block_delta":
-                yield from self._go_on(event["delta"])
+                yield from self._translate_delta(event["delta"])
             case "content_block_start":
                 self._block = block = event["content_block"]
                 if block["type"] == "tool_use":
@@ -110,7 +110,7 @@ class StreamTranslator(MessagesStream):
                 self.has_failed = True
                 yield _event(_error(event))
 
-    def _go_on(self, delta: Json) -> Iterator[bytes]:
+    def _translate_delta(self, delta: Json) -> Iterator[bytes]:
         if delta["type"] == "text_delta":
             yield self._chunk({"content": delta["text"]})
         elif self._block["type"] == "tool_use" and delta.get("partial_json"):

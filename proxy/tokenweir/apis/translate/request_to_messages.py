@@ -22,7 +22,7 @@ _TRANSLATED = frozenset(
     "max_tokens max_completion_tokens stop tool_choice parallel_tool_calls response_format "
     "reasoning_effort user safety_identifier".split()
 )
-# These have no bearing on the answer.
+# These do not affect the answer.
 _IGNORED = frozenset(
     "stream_options metadata store prediction prompt_cache_key prompt_cache_retention "
     "prompt_cache_options".split()
@@ -42,9 +42,9 @@ _NEUTRAL: dict[str, tuple[Any, ...]] = {
 }
 _SAMPLING = ("temperature", "top_p", "top_k")
 _REFUSES_SAMPLING = re.compile(r"claude-[a-z]+-(?:4-[7-9]\b|[5-9])")
-_WRITES_LONG = re.compile(r"claude-[a-z]+-[4-9]")
+_HAS_LONG_OUTPUT = re.compile(r"claude-[a-z]+-[4-9]")
 _JSON_ONLY = {"type": "text", "text": "Reply with one JSON object and nothing else."}
-# Anthropic's structured output refuses these keywords, so the model is told of them instead.
+# Anthropic's structured output refuses these keywords, so they move to the description.
 _UNENFORCED = (
     "minimum maximum exclusiveMinimum exclusiveMaximum multipleOf minLength maxLength minItems "
     "maxItems uniqueItems"
@@ -59,16 +59,16 @@ def translate(fields: Mapping[str, Raw], dropped: Collection[str]) -> dict[str, 
             for name, value in given.items()
             if value is not None and name not in _IGNORED and value not in _NEUTRAL.get(name, ())
         }
-        for name in [name for name in given if not _is_honoured(name, given)]:
+        for name in [name for name in given if not _is_supported(name, given)]:
             if name not in dropped:
                 raise _unsupported(name)
             del given[name]
         return _request(given, fields)
     except UNREADABLE as error:
-        raise bad_request(f"The request cannot be put to Anthropic: {error!r}.") from None
+        raise bad_request(f"The request cannot be translated for Anthropic: {error!r}.") from None
 
 
-def _is_honoured(name: str, given: dict[str, Any]) -> bool:
+def _is_supported(name: str, given: dict[str, Any]) -> bool:
     if name in _SAMPLING and _REFUSES_SAMPLING.search(given["model"]):
         return False
     return given[name] <= 1 if name == "temperature" else name in _SAME_IN_BOTH | _TRANSLATED
@@ -76,21 +76,21 @@ def _is_honoured(name: str, given: dict[str, Any]) -> bool:
 
 def _unsupported(name: str) -> ApiError:
     message = (
-        f"This Anthropic model cannot honour `{name}` as given. Leave it out, or have an operator "
-        "add it to the upstream's `drop_params`."
+        f"This Anthropic model does not support `{name}` as given. Leave it out, or have an "
+        "operator add it to the upstream's `drop_params`."
     )
     return ApiError(400, "unsupported_parameter", message, name)
 
 
 def _request(given: dict[str, Any], fields: Mapping[str, Raw]) -> dict[str, Any]:
     request = {name: value for name, value in given.items() if name in _SAME_IN_BOTH}
-    usual_cap = 32_000 if _WRITES_LONG.search(given["model"]) else 4096
-    request["max_tokens"] = given.get("max_completion_tokens", given.get("max_tokens", usual_cap))
+    default_cap = 32_000 if _HAS_LONG_OUTPUT.search(given["model"]) else 4096
+    request["max_tokens"] = given.get("max_completion_tokens", given.get("max_tokens", default_cap))
     system, request["messages"] = translate_messages(split_array(fields["messages"]))
     options = shared_options(given, mapping(given.get("response_format")))
     output = dict(request.get("output_config", {}))
     if options.schema:
-        output["format"] = {"type": "json_schema", "schema": _closed(parse(options.schema))}
+        output["format"] = {"type": "json_schema", "schema": _strict_schema(parse(options.schema))}
     elif options.wants_json:
         system.append(_JSON_ONLY)
     if (effort := given.get("reasoning_effort")) == "none":
@@ -105,7 +105,8 @@ def _request(given: dict[str, Any], fields: Mapping[str, Raw]) -> dict[str, Any]
         "metadata": user and {"user_id": user},
     }
     is_subset = mapping(given.get("tool_choice")).get("type") == "allowed_tools"
-    if tools := _tools(bytes(fields.get("tools", b"null")), options.named_tools * is_subset):
+    allowed = options.named_tools if is_subset else ()
+    if tools := _tools(bytes(fields.get("tools", b"null")), allowed):
         optional |= {"tools": tools, "tool_choice": _tool_choice(given, options)}
     return request | {name: value for name, value in optional.items() if value}
 
@@ -132,28 +133,28 @@ def _tools(listed: bytes, allowed: tuple[str, ...]) -> Raw | None:
         tool = {
             name: function[name] for name in ("name", "description", "strict") if function.get(name)
         }
-        tool["input_schema"] = _closed(schema) if function.get("strict") else schema
+        tool["input_schema"] = _strict_schema(schema) if function.get("strict") else schema
         if not allowed or tool["name"] in allowed:
             tools.append(tool | {key: each[key] for key in each if key == "cache_control"})
     return Raw(encode(tools)) if tools else None
 
 
-def _closed(schema: Any) -> Any:
+def _strict_schema(schema: Any) -> Any:
     """A schema in the subset that Anthropic enforces."""
     if isinstance(schema, list):
-        return list(map(_closed, schema))
+        return list(map(_strict_schema, schema))
     if not isinstance(schema, dict):
         return schema
-    closed: dict[str, Any] = {}
+    strict: dict[str, Any] = {}
     for key, value in schema.items():
         if key in ("properties", "$defs", "definitions"):
-            closed[key] = {name: _closed(inner) for name, inner in value.items()}
+            strict[key] = {name: _strict_schema(inner) for name, inner in value.items()}
         elif key in ("items", "anyOf", "allOf", "oneOf"):
-            closed["anyOf" if key == "oneOf" else key] = _closed(value)
+            strict["anyOf" if key == "oneOf" else key] = _strict_schema(value)
         elif key not in (*_UNENFORCED, "$schema"):
-            closed[key] = value
+            strict[key] = value
     if "properties" in schema:
-        closed.setdefault("additionalProperties", False)
-    if told := ", ".join(f"{key} {schema[key]}" for key in _UNENFORCED if key in schema):
-        closed["description"] = f"{schema.get('description', '')} ({told})".lstrip()
-    return closed
+        strict.setdefault("additionalProperties", False)
+    if bounds := ", ".join(f"{key} {schema[key]}" for key in _UNENFORCED if key in schema):
+        strict["description"] = f"{schema.get('description', '')} ({bounds})".lstrip()
+    return strict

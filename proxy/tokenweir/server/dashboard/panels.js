@@ -98,13 +98,13 @@ export function change({ change, currency }) {
 
 export function policies({ policies, currency }) {
   const money = moneyIn(currency);
-  const most = Math.max(...policies.flatMap((row) => [row.saved, row.shadow_saved].map(Math.abs)));
+  const largest = Math.max(...policies.flatMap((row) => [row.saved, row.shadow_saved].map(Math.abs)));
   const item = (label, amount, kind) =>
-    amount && element("div", "item", pair(label, money(amount)), meter(amount / most, amount < 0 ? "critical" : kind));
+    amount && element("div", "item", pair(label, money(amount)), meter(amount / largest, amount < 0 ? "critical" : kind));
   show("policies",
     policies.map((row) => item(row.name, row.saved, "good")),
     policies.map((row) => item(`${row.name} (in shadow)`, row.shadow_saved, "quiet")),
-    !(most > 0) && text("quiet", "No policy has saved or lost anything in this period."));
+    !(largest > 0) && text("quiet", "No policy has saved or lost anything in this period."));
 }
 
 export function breakdown({ breakdowns, totals, currency }, by, onTab, onPick) {

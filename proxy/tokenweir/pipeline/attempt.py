@@ -51,7 +51,7 @@ class Attempt:
     async def send(
         self, body: bytes, estimate: CostEstimate | None, *, may_retry: bool
     ) -> UpstreamResponse:
-        """Reserves `estimate` first, if given. An error reply comes back with its body read."""
+        """Reserves `estimate` first, if given, and retries a fault that may pass."""
         request = self._request
         if estimate:
             self._hold = await request.services.reserver.reserve(
@@ -106,8 +106,14 @@ class Attempt:
             self.may_be_billed = False
         if response.status >= 400:
             entry.outcome = "upstream_error"
-            await response.whole(request.max_body_bytes)
+        if is_fault:
+            await self.read_error()
         return response
+
+    async def read_error(self) -> bytes:
+        """The body of a reply that holds no answer. It is not charged."""
+        self.may_be_billed, self._entry.outcome = False, "upstream_error"
+        return await self.response.whole(self._request.max_body_bytes)
 
     async def read_whole(self, count_output: Callable[[bytes], int]) -> bytes:
         """`count_output` is used only if the reply reports no usage."""

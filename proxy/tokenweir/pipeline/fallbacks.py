@@ -83,7 +83,7 @@ class Fallbacks:
             result = await attempt.send(self._sent, estimate, may_retry=may_retry)
             if result.status == 200:
                 return result
-            await result.whole(request.max_body_bytes)
+            await attempt.read_error()
         except ApiError as error:
             result = error
         attempt.close()

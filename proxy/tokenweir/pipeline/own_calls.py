@@ -81,7 +81,7 @@ class UpstreamModelClient(PriceOnlyClient):
             async with asyncio.timeout(_TIMEOUT_SECONDS):
                 response = await attempt.send(encode(body), estimate, may_retry=False)
                 if response.status != 200:
-                    request.entry.outcome = "upstream_error"
+                    await attempt.read_error()
                     return None
                 answer = await attempt.read_whole(dialect.replies.count_output)
         choice = dialect.replies.choices(answer)[0]

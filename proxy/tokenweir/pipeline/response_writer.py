@@ -10,6 +10,9 @@ from tokenweir.telemetry.entry import Entry, usd
 
 
 class ResponseWriter(Protocol):
+    is_open: bool
+    """A stream has begun."""
+
     def send(self, status: int, passed: CIMultiDict[str], body: bytes) -> None:
         """Sends a whole reply."""
 

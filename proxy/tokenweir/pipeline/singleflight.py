@@ -46,7 +46,7 @@ class SharedCall:
     def __init__(self) -> None:
         self.status, self.headers = 0, CIMultiDict[str]()
         self.chunks: list[bytes] = []
-        self.is_stream = self.is_abandoned = False
+        self.is_open = self.is_abandoned = False
         self.result: Result | Exception | None = None
         self.readers = 0
         self._updated = asyncio.Event()
@@ -55,7 +55,7 @@ class SharedCall:
         self.status, self.headers, self.chunks = status, passed, [body]
 
     async def open(self, status: int, passed: CIMultiDict[str]) -> None:
-        self.status, self.headers, self.is_stream = status, passed, True
+        self.status, self.headers, self.is_open = status, passed, True
         self.announce()
 
     async def write(self, data: bytes) -> None:
@@ -71,9 +71,9 @@ class SharedCall:
     ) -> None:
         self.readers += 1
         try:
-            while self.result is None and not self.is_stream:
+            while self.result is None and not self.is_open:
                 await self._updated.wait()
-            if self.is_stream:
+            if self.is_open:
                 await self._copy_stream(writer)
         finally:
             self.readers -= 1
@@ -81,7 +81,7 @@ class SharedCall:
             raise self.result
         if on_result and self.result:
             on_result(self.result)
-        if not self.is_stream:
+        if not self.is_open:
             writer.send(self.status, self.headers.copy(), self.chunks[0])
 
     async def _copy_stream(self, writer: ResponseWriter) -> None:
@@ -127,7 +127,7 @@ class SingleFlight:
         except (asyncio.CancelledError, ConnectionError):
             # This handler books the call, so it must wait until the call is over.
             await self._finish_after_disconnect(key, call, task, context, rule)
-            if not (call.is_stream and isinstance(call.result, Result)):
+            if not (writer.is_open and isinstance(call.result, Result)):
                 raise
         finally:
             self._tasks.discard(task)

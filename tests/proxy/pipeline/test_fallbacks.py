@@ -68,3 +68,10 @@ async def test_a_model_seen_thinking_gets_room_and_length_is_reported(start_prox
     assert response.headers["x-tokenweir-flags"] == "cut_off"
     await proxy.chat()
     assert vendor.last.body["max_tokens"] == 12_300
+
+
+async def test_a_reply_that_holds_no_answer_is_free(start_proxy, vendor):
+    vendor.answer = refusing(lambda body: body["model"] == "cheap", 202)
+    proxy = await start_proxy({"cheap_model": "cheap"})
+    await proxy.chat(model="cheap")
+    assert [(e.status, e.outcome, e.cost) for e in proxy.entries] == [(202, "upstream_error", 0)]

@@ -86,3 +86,12 @@ async def test_a_streamed_completion_without_usage_is_estimated(proxy, vendor):
     ).read()
     entry = await proxy.booked()
     assert (entry.cost > 0, entry.is_estimated) == (True, True)
+
+
+async def test_a_large_error_comes_back_as_it_is(start_proxy, vendor):
+    async def answer(request, body):
+        return web.Response(status=400, body=b"x" * 50_000)
+
+    proxy, vendor.answer = await start_proxy(max_body_mb=0.01), answer
+    response = await proxy.client.post("/v1/embeddings", json={"model": "strong", "input": "x"})
+    assert (response.status, len(await response.read())) == (400, 50_000)

@@ -6,7 +6,7 @@ mode: enforce # shadow: change nothing, and report what would be saved
 upstreams:
   openai:
     base_url: https://api.openai.com/v1
-    cheap_model: gpt-6-luna # takes chit-chat and writes the summaries
+    cheap_model: gpt-6-luna # answers chit-chat and writes the summaries
   # deepseek:
   #   base_url: https://api.deepseek.com
   #   models: ["deepseek-*"]
@@ -20,7 +20,7 @@ upstreams:
 # prices:
 #   my-model: {input: 2, cached_input: 0.1, cache_write: 2.5, output: 10}
 
-# Where a day starts, and the currency that finance reads.
+# Where a day starts, and the currency of reports.
 # timezone: Asia/Shanghai
 # currency: {code: CNY, per_usd: 7.1}
 
@@ -28,7 +28,7 @@ upstreams:
 # alerts:
 #   notify: ["${SLACK_URL}"]
 
-# For every app. Each policy takes mode: enforce, shadow or off.
+# Policy settings for every app. Each policy takes mode: enforce, shadow or off.
 # policies:
 #   routing: off
 

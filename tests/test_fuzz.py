@@ -17,6 +17,7 @@ from tokenweir.http.errors import ApiError
 from tokenweir.replay.forecast import Forecast
 from tokenweir.replay.log import LogReader
 from tokenweir.replay.simulator import Simulator
+from tokenweir.reports.formats import as_json
 from tokenweir_policies.builtin.clean.tool_results import compact
 from tokenweir_policies.builtin.json_guard.extraction import extract, is_json
 
@@ -173,7 +174,7 @@ async def test_no_request_or_reply_crashes_the_proxy(start_proxy, vendor, caplog
     assert report["totals"]["requests"] == ROUNDS
 
 
-async def test_no_line_crashes_a_replay():
+async def test_no_line_crashes_a_replay_or_a_policy():
     rng, skipped = random.Random(0), []
     rows = [
         CHAT,
@@ -184,8 +185,14 @@ async def test_no_line_crashes_a_replay():
     )
     lines = [json.dumps(damaged(rng.choice(rows), rng)) for _ in range(3 * ROUNDS)]
     text = "\n".join(spliced(line, rng) if rng.random() < 0.2 else line for line in lines)
-    config = Config(upstreams={"u": {"base_url": "http://127.0.0.1"}})
-    forecast, read = Forecast("", Simulator(config, None)), 0
+    upstream = {"base_url": "http://127.0.0.1", "cheap_model": "cheap", "prompt_cache": "markers"}
+    app = {"preset": "support", "policies": {"tools": {"allow": ["f*"]}}}
+    config = Config(upstreams={"u": upstream}, apps={"default": app})
+    chain = config.chain_for("default")
+    assert set(chain.modes.values()) == {"enforce"}
+    assert [policy.name for policy in chain.policies if policy.missing_setting()] == []
+    simulator = Simulator(config, None)
+    forecast, read = Forecast("", simulator), 0
     log = io.BufferedReader(io.BytesIO(text.encode()))
     async for line in LogReader(None, lambda *why: skipped.append(why)).lines(log):
         read += 1
@@ -193,12 +200,21 @@ async def test_no_line_crashes_a_replay():
             with contextlib.suppress(ApiError):
                 await forecast.add(line, recorded)
     assert read + len(skipped) == len([line for line in text.split("\n") if line.strip()])
-    assert json.dumps(forecast.result())
+    assert simulator.failures == {}
+    assert json.loads(as_json(forecast.result()))["totals"]["requests"] > ROUNDS
 
 
 def test_damaged_json_is_extracted_as_json_and_never_compacted_into_something_longer():
-    rng = random.Random(0)
+    rng, intact, mended, shortened = random.Random(0), 0, 0, 0
     for _ in range(10 * ROUNDS):
         text = spliced(json.dumps({"orders": orders(3), "note": 'a "b" \\ {c}'}, indent=1), rng)
-        assert (found := extract(f"Sure: {text} Done.")) is None or is_json(found)
-        assert len(compact(text, "data")) <= len(text)
+        found, compacted = extract(f"Sure: {text} Done."), compact(text, "data")
+        if is_json(text):
+            assert found == text.strip()
+            intact += 1
+        elif found is not None:
+            json.loads(found)
+            mended += 1
+        assert len(compacted) <= len(text)
+        shortened += len(compacted) < len(text)
+    assert min(intact, mended, shortened) > ROUNDS / 10

@@ -32,15 +32,31 @@ class Warnings:
             print(printable(f"{self._path}:{number}: {problem}"), file=sys.stderr)
 
 
+def _reader(model: str | None, warn: Warnings) -> LogReader:
+    # An argument that is not UTF-8 arrives with lone surrogates, which JSON encoders refuse.
+    return LogReader(model and printable(model), warn)
+
+
+def _warn_of_failures(*simulators: Simulator) -> None:
+    failures = {name: first for each in simulators for name, first in each.failures.items()}
+    for policy, (error, where) in failures.items():
+        problem = f"The policy `{policy}` failed with {error} at {where}."
+        print(
+            printable(f"{problem} Where it failed, the request went on without it."),
+            file=sys.stderr,
+        )
+
+
 async def forecast(
     log: Path, configs: Mapping[str, Config], app: str | None, model: str | None, kind: str
 ) -> bytes:
-    forecasts = [Forecast(name, Simulator(config, app)) for name, config in configs.items()]
+    simulators = {name: Simulator(config, app) for name, config in configs.items()}
+    forecasts = [Forecast(printable(name), simulator) for name, simulator in simulators.items()]
     warn, console = Warnings(log), Console(stderr=True)
     progress = Progress(console=console, transient=True, disable=not console.is_terminal)
     with log.open("rb") as file, progress:
         bar = progress.add_task("Replaying", total=log.stat().st_size or None)
-        async for line in LogReader(model, warn).lines(file):
+        async for line in _reader(model, warn).lines(file):
             try:
                 for recorded in line.turns:
                     for each in forecasts:
@@ -49,6 +65,7 @@ async def forecast(
                 warn(line.number, str(error))
             if not progress.disable and file.seekable():
                 progress.update(bar, completed=file.tell())
+    _warn_of_failures(*simulators.values())
     results = [each.result() for each in forecasts]
     for result in results:
         result["totals"]["skipped_lines"] = warn.count
@@ -67,7 +84,7 @@ async def check_live(
     """False if the policies lower the pass rate."""
     warn, cases = Warnings(log), []
     with log.open("rb") as file:
-        async for line in LogReader(model, warn).lines(file):
+        async for line in _reader(model, warn).lines(file):
             try:
                 live.expected_of(line)
                 cases.append(line)
@@ -75,6 +92,10 @@ async def check_live(
                 warn(line.number, str(error))
     if warn.count or not cases:
         raise bad_request(f"Nothing was sent. Every line of {log} must be a case.")
+    rehearsal = Simulator(config, app)
+    for case in cases:
+        await explain.send_in_turn(rehearsal, case)
+    _warn_of_failures(rehearsal)  # before any money is spent
     cost = await live.estimate(config, app, cases)
     price = "an unknown amount" if cost is None else f"about ${usd(round(cost, -3))}"
     print(f"{len(cases)} cases, each sent twice, will cost {price}.", file=sys.stderr)
@@ -101,4 +122,7 @@ async def check_live(
 async def explain_file(path: Path, config: Config, app: str | None, scene: str | None) -> str:
     line = await LogReader(None, Warnings(path)).read(1, path.read_bytes())
     line = line._replace(scene=scene or line.scene)
-    return "\n".join(await explain.explain(Simulator(config, app), line))
+    simulator = Simulator(config, app)
+    lines = await explain.explain(simulator, line)
+    _warn_of_failures(simulator)
+    return "\n".join(lines)

@@ -1,6 +1,7 @@
 """Runs requests through the real chain, against a simulated bill."""
 
 import time
+import traceback
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -29,6 +30,13 @@ class Outcome(NamedTuple):
     is_priced: bool
 
 
+class Failure(NamedTuple):
+    """Holds no exception message, since that can quote a prompt."""
+
+    error: str
+    where: str
+
+
 class Simulator:
     def __init__(
         self,
@@ -45,6 +53,8 @@ class Simulator:
                 f"There is no app named `{app}`; choose from: {', '.join(self._apps)}."
             )
         self._app, self._default_app, self._models = app, config.default_app, models
+        self.failures: dict[str, Failure] = {}
+        """The first failure of each policy that has raised."""
         self._now, self._cache = time.time(), SimulatedCache()
         self._store = EmbeddedStore(
             None,
@@ -109,4 +119,8 @@ class Simulator:
         pass
 
     def failure(self, policy: str, error: Exception) -> None:
-        pass  # as when serving, the request goes on without that policy
+        """As when serving, the request goes on without that policy."""
+        if policy not in self.failures:
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            where = f"{frame.filename}:{frame.lineno}"
+            self.failures[policy] = Failure(type(error).__name__, where)

@@ -12,6 +12,8 @@ from tests.support.messages import assistant, calling, chat, orders, requests_of
 from tests.support.vendor import completion, respond
 from tokenweir.cli.main import app
 from tokenweir.config.loader import load_config
+from tokenweir_policies.builtin.clean import Clean
+from tokenweir_policies.builtin.history import History
 
 AGENT = [
     user("List my orders."),
@@ -156,3 +158,29 @@ async def test_a_live_check_that_cannot_reach_the_model_is_no_pass(run, vendor):
 async def test_only_identical_requests_are_forecast_to_share_a_call(run, seeds, saved):
     lines = [asking([user("Why?")], temperature=0, seed=seed) for seed in seeds]
     assert (await totals(run, lines))["saved_percent"] == saved
+
+
+@pytest.mark.parametrize("how", ["replay", "compare", "live", "explain"])
+async def test_a_policy_that_raises_is_named_once_without_the_prompt(
+    run, monkeypatch, tmp_path, how
+):
+    async def crash(self, context):
+        raise ValueError(context.prompt.messages[0].text)
+
+    options = {"compare": ["--compare", str(tmp_path / "c.yaml")], "live": ["--live", "--yes"]}
+
+    async def complaints():
+        case = asking(AGENT[:-1], expect={"keywords": ["hello"]})
+        command = "explain" if how == "explain" else "replay"
+        lines = [case] * (1 if how == "explain" else 3)
+        outcome = await run(lines, *options.get(how, ()), command=command)
+        assert (outcome.exit_code, "my orders" in outcome.stderr) == (0, False)
+        return [line.partition(" at ")[0] for line in outcome.stderr.splitlines() if "fail" in line]
+
+    assert await complaints() == []
+    for policy in (Clean, History):
+        monkeypatch.setattr(policy, "on_request", crash)
+    assert await complaints() == [
+        "The policy `clean` failed with ValueError",
+        "The policy `history` failed with ValueError",
+    ]

@@ -1,10 +1,13 @@
 import asyncio
 import signal
+from contextlib import closing
 
 from tests.support.books import entry
 from tests.support.processes import until
+from tokenweir.config.loader import load_config
 from tokenweir.http.headers import REQUEST_ID
-from tokenweir.ledger.writer import MAX_ROWS_IN_MEMORY, SPOOL_SECONDS
+from tokenweir.ledger.spool import Spool
+from tokenweir.ledger.writer import MAX_ROWS_IN_MEMORY
 
 
 async def send(replica, count):
@@ -22,13 +25,17 @@ async def test_sigterm_loses_no_row(start_replica, ledger_settings):
 
 
 async def test_a_kill_under_load_keeps_what_was_spooled_and_corrupts_nothing(
-    start_replica, ledger_settings
+    start_replica, ledger_settings, vendor
 ):
     replica = await start_replica(**ledger_settings)
-    sent = await send(replica, 200)
-    await asyncio.sleep(10 * SPOOL_SECONDS)
+    data_dir = load_config(replica.config_file).data_dir
+    # While the test has the turn to ship, rows stay in the spool and can be counted there.
+    with closing(Spool(data_dir)) as spool, spool.turn_to_ship(20) as is_ours:
+        assert is_ours
+        sent = await send(replica, 200)
+        await until(lambda: sum(len(batch.rows) for batch in spool.oldest().values()) == 200)
     load = asyncio.gather(*(replica.chat() for _ in range(300)), return_exceptions=True)
-    await asyncio.sleep(SPOOL_SECONDS)
+    await until(lambda: len(vendor.received) >= 300)
     replica.process.send_signal(signal.SIGKILL)
     await asyncio.gather(load, replica.process.wait())
     sent += await send(await replica.start(), 10)

@@ -3,6 +3,7 @@ import asyncio
 import pytest
 from aiohttp import web
 
+from tests.support.clock import Clock
 from tests.support.messages import system, user
 from tests.support.processes import until
 from tests.support.vendor import DONE, event, open_stream, respond
@@ -23,17 +24,27 @@ def gate(vendor):
     return gate
 
 
+def shared_calls(proxy):
+    return proxy.services.singleflight._calls.values()
+
+
+def readers(proxy):
+    """The clients that are waiting for a call in flight."""
+    return sum(call.readers for call in shared_calls(proxy))
+
+
 async def abandon(proxy, vendor, **options):
     client = asyncio.create_task(proxy.chat(**options))
     await until(lambda: vendor.received)
+    [call] = shared_calls(proxy)
     client.cancel()
-    await asyncio.sleep(0.1)
+    await until(lambda: call.is_abandoned)
 
 
 @pytest.mark.parametrize("stream", [False, True])
 async def test_one_call_serves_all_in_flight_and_afterwards(proxy, vendor, gate, stream):
     calls = asyncio.gather(*(proxy.chat(temperature=0, stream=stream) for _ in range(5)))
-    await until(lambda: vendor.received)
+    await until(lambda: readers(proxy) == 5)
     gate.set()
     bodies = [await response.read() for response in await calls]
     later = await proxy.chat(temperature=0, stream=stream)
@@ -71,11 +82,12 @@ async def test_samples_share_nothing_even_when_one_is_retried(proxy, vendor, gat
 
 
 async def test_an_app_can_share_every_identical_request(start_proxy, vendor):
-    proxy = await start_proxy(policies={"dedupe": {"scope": "all", "seconds": 0.2}})
+    clock = Clock()
+    proxy = await start_proxy(policies={"dedupe": {"scope": "all", "seconds": 60}}, clock=clock)
     await proxy.chat()
     await proxy.chat()
     assert len(vendor.received) == 1
-    await asyncio.sleep(0.25)
+    clock.ahead = 60
     await proxy.chat()
     assert len(vendor.received) == 2
 
@@ -95,8 +107,9 @@ async def test_one_retry_takes_over_an_abandoned_call(proxy, vendor, gate, has_f
         gate.set()
         await proxy.booked()
     retry = asyncio.create_task(proxy.chat(headers=RETRY))
-    await asyncio.sleep(0.05)
-    gate.set()
+    if not has_finished:
+        await until(lambda: readers(proxy) == 1)
+        gate.set()
     assert (await (await retry).json())["choices"][0]["message"]["content"] == "Hello."
     await proxy.booked(2)
     assert len(vendor.received) == 1
@@ -127,8 +140,9 @@ async def test_a_shared_stream_outlives_its_first_client(proxy, vendor):
 
     vendor.answer = answer
     first, second = [await proxy.chat(temperature=0, stream=True) for _ in range(2)]
+    assert readers(proxy) == 2
     first.close()
-    await asyncio.sleep(0.15)
+    await until(lambda: readers(proxy) < 2)
     rest.set()
     assert await second.read() == event("Hel") + event("lo", finish="stop") + DONE
 

@@ -9,8 +9,10 @@ from collections import Counter
 from contextlib import asynccontextmanager
 from pathlib import Path
 
+import aiohttp
 import pytest
 
+from tests.support.messages import user
 from tests.support.processes import until
 from tests.support.vendor import DONE, Vendor, bill_the_cap, event, open_stream
 
@@ -37,6 +39,15 @@ async def under_load(call, callers=8):
         is_over = True
         await load
     assert set(statuses) == {200}
+
+
+async def refuses_connections(replica):
+    try:
+        _, writer = await asyncio.open_connection("127.0.0.1", replica.port)
+    except ConnectionError:
+        return True
+    writer.close()
+    return False
 
 
 def capped(replica, tokens):
@@ -93,7 +104,8 @@ async def test_a_rolling_restart_breaks_no_stream(start_replica, vendor):
     async def answer(request, body):
         response = await open_stream(request)
         await response.write(event("Well"))
-        await (finish.wait() if body.get("long") else asyncio.sleep(0.02))
+        if body.get("long"):
+            await finish.wait()
         await response.write(event(finish="stop") + DONE)
         return response
 
@@ -120,20 +132,23 @@ async def test_a_rolling_restart_breaks_no_stream(start_replica, vendor):
 
             await eventually(is_draining)
             ready.remove(replica)
-            await asyncio.sleep(2.5)
+            await eventually(lambda replica=replica: refuses_connections(replica))
             finish.set()
             await streams
             assert await replica.process.wait() == 0
             ready.append(await replica.start())
 
 
-@pytest.mark.skipif(not Path("/proc/self/task").exists(), reason="needs Linux")
+@pytest.mark.skipif(not Path("/proc/self/io").exists(), reason="needs Linux")
 async def test_workers_share_metrics_and_a_dead_one_is_replaced(start_replica, redis, vendor):
     replica = await start_replica(options=["--workers", 2], redis_url=redis.url)
     pid = replica.process.pid
 
     def workers():
         return set(map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
+
+    def bytes_read():
+        return int(Path(f"/proc/{pid}/io").read_text().split()[1])
 
     async def has_counted(count):
         await asyncio.gather(*(replica.chat() for _ in range(100)))
@@ -144,18 +159,29 @@ async def test_workers_share_metrics_and_a_dead_one_is_replaced(start_replica, r
         await eventually(is_complete)
 
     await has_counted(100)
-    replica.config_file.write_text(capped(replica, 111))
-    await until(lambda: replica.log.count("reloaded") == 2)
-    await asyncio.sleep(1)
+    size = replica.config_file.write_text(capped(replica, 111))
+    # The supervisor reloads in silence: two reads to see a change, and two to load it.
+    loaded = bytes_read() + 5 * size
+    await until(lambda: replica.log.count("reloaded") == 2 and bytes_read() >= loaded)
     replica.config_file.write_text("upstreams: [")
-    os.kill(dead := min(workers()), signal.SIGKILL)
+    dead, survivor = workers()
+    os.kill(dead, signal.SIGKILL)
     await until(lambda: len(workers() - {dead}) == 2)
-    await asyncio.sleep(3)  # so that the new one takes its share
-    await has_counted(200)
+    os.kill(survivor, signal.SIGSTOP)  # so that only the new one can take a new connection
+    try:
+        url, body = (
+            f"{replica.url}/v1/chat/completions",
+            {"model": "strong", "messages": [user("Hm?")]},
+        )
+        async with asyncio.timeout(60), aiohttp.request("POST", url, json=body) as response:
+            assert response.status == 200
+    finally:
+        os.kill(survivor, signal.SIGCONT)
+    await has_counted(201)
     assert {each.body["max_tokens"] for each in vendor.received[100:]} == {111}
     await replica.stop()
     replica.config_file.write_text(capped(replica, 111))
-    assert (replica.process.returncode, len(replica.ledger()[0])) == (0, 200)
+    assert (replica.process.returncode, len(replica.ledger()[0])) == (0, 201)
 
 
 @pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux")

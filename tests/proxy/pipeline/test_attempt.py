@@ -9,10 +9,11 @@ import trustme
 
 from tests.support.clock import Clock
 from tests.support.messages import user
-from tests.support.processes import free_port
+from tests.support.processes import free_port, until
 from tests.support.vendor import Vendor, event, failing, open_stream, respond
 from tokenweir.pipeline import retries
 from tokenweir.upstreams import breaker
+from tokenweir_policies.core.costs import Usage
 
 
 @pytest.fixture(autouse=True)
@@ -30,6 +31,27 @@ async def test_a_passing_fault_is_retried(proxy, vendor, stream):
     response = await proxy.chat(stream=stream)
     await response.read()
     assert (response.status, (await proxy.booked()).attempts) == (200, 3)
+
+
+@pytest.mark.parametrize("path", ["chat/completions", "embeddings"])
+async def test_a_client_that_leaves_during_a_back_off_is_not_charged(
+    proxy, vendor, monkeypatch, path
+):
+    waiting = []
+
+    async def back_off(retries_so_far):
+        waiting.append(retries_so_far)
+        await asyncio.Event().wait()
+
+    monkeypatch.setattr(retries, "back_off", back_off)
+    vendor.answer = failing(503)
+    body = {"model": "strong", "messages": [user("Hm?")], "input": "Hm?"}
+    client = asyncio.ensure_future(proxy.client.post(f"/v1/{path}", json=body))
+    await until(lambda: waiting)
+    client.cancel()
+    entry = await proxy.booked()
+    assert (entry.outcome, entry.attempts, len(vendor.received)) == ("client_left", 1, 1)
+    assert (entry.cost, entry.usage, entry.is_estimated) == (0, Usage(), False)
 
 
 async def test_only_one_layer_retries_and_every_attempt_is_counted(proxy, vendor):

@@ -14,21 +14,23 @@ from tests.support.processes import free_port
 from tokenweir.config.loader import load_config
 from tokenweir.reports.reading import open_ledger
 
+FROM_SOURCE = sys.executable, "-m", "tokenweir"
+
 
 class Replica:
-    def __init__(self, folder, http, settings, options=(), port=None):
+    def __init__(self, folder, http, settings, options=(), port=None, command=FROM_SOURCE):
         folder.mkdir(exist_ok=True)
         self.folder, self._http, self._options = folder, http, list(options)
         self.config_file, self.settings = folder / "config.yaml", settings
         self.config_file.write_text(json.dumps(settings))
-        self.port = port or free_port()
+        self.port, self._command = port or free_port(), command
         self.url, self.process = f"http://127.0.0.1:{self.port}", None
 
     async def start(self):
         serve = ["serve", "--config", self.config_file, "--port", self.port, *self._options]
         with (self.folder / "log").open("a") as log:
             self.process = await asyncio.create_subprocess_exec(
-                *map(str, [sys.executable, "-m", "tokenweir", *serve]),
+                *map(str, [*self._command, *serve]),
                 stdout=subprocess.DEVNULL,
                 stderr=log,
             )

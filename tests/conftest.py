@@ -7,6 +7,7 @@ from hypothesis import settings
 from openai import AsyncOpenAI
 
 from tests.support.books import Books
+from tests.support.hosts import mocked_hosts
 from tests.support.messages import user
 from tests.support.postgres import Postgres
 from tests.support.processes import until
@@ -54,6 +55,13 @@ class RunningProxy:
 @pytest.fixture
 async def vendor(aiohttp_server):
     return await Vendor().start(aiohttp_server)
+
+
+@pytest.fixture
+def hosts():
+    """Name it before `start_proxy`, so that it outlasts the proxy."""
+    with mocked_hosts() as hosts:
+        yield hosts
 
 
 def settings_for(vendor, upstream=None, **settings):

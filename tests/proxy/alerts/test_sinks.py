@@ -72,6 +72,26 @@ async def test_a_failed_delivery_is_retried(alerting, receiver):
     assert heard(receiver) == [["firing"], ["firing"]]
 
 
+HOOK = "https://hooks.example.com/services/T0KEN?team=sre"
+
+
+async def test_a_webhook_on_another_host_gets_the_alert_and_no_caller_s_key(hosts, alerting):
+    calls = hosts.answer(HOOK, status=204)
+    await check(await alerting(webhooks=[{"url": HOOK}]))
+    [call] = calls
+    assert [(alert["kind"], alert["scene"]) for alert in call.body["alerts"]] == [
+        ("large_request", "orders")
+    ]
+    assert "sk-caller" not in f"{call.headers} {call.raw}"
+
+
+async def test_a_webhook_s_redirect_is_not_followed_nor_its_url_logged(hosts, alerting, caplog):
+    calls = hosts.answer(HOOK, status=307, headers={"Location": "https://elsewhere.example/"})
+    await check(await alerting(webhooks=[{"url": HOOK}]))
+    assert (len(calls), hosts.called) == (2, {HOOK})
+    assert "it answered 307" in caplog.text and "T0KEN" not in caplog.text
+
+
 async def test_a_name_cannot_mention_or_link_in_a_chat_service(alerting, receiver):
     await alerting("<!channel> @all [x](//evil)", notify=[receiver.url.replace("http", "json")])
     message = receiver.last.body["message"]

@@ -133,6 +133,10 @@ async def test_a_rolling_restart_breaks_no_stream(start_replica, vendor):
             await eventually(is_draining)
             ready.remove(replica)
             await eventually(lambda replica=replica: refuses_connections(replica))
+            if replica is pair[-1]:
+                # It waits for its streams past the two seconds after which aiohttp would end them.
+                with pytest.raises(TimeoutError):
+                    await asyncio.wait_for(replica.process.wait(), 3)
             finish.set()
             await streams
             assert await replica.process.wait() == 0

@@ -25,11 +25,13 @@ async def explain(simulator: Simulator, line: Line) -> Iterator[str]:
     others = chain.other_decisions(context, await policies.dry_run(context))
     lines = []
     if earlier:
-        lines.append(f"Its {len(earlier)} earlier turns were replayed first, a second apart.\n")
+        lines.append(f"Earlier turns replayed first, a second apart: {len(earlier)}\n")
     for policy in policies.policies:
         name = policy.name
         if name in context.acted:
             decision = f"acts     {context.decisions[name].reason}"
+        elif name in simulator.failures:
+            decision = "fails    see the warning"
         elif (needed := policy.missing_setting()) or policies.modes[name] == "off":
             decision = f"idle     it has no `{needed}`" if needed else "off"
         else:
@@ -41,7 +43,8 @@ async def explain(simulator: Simulator, line: Line) -> Iterator[str]:
             decision = f"passes   {others.get(name, default)}"
         lines.append(f"{name:<14}{decision}")
     if ending := context.ending:
-        lines.append(f"\nNo model is called. The reply: {ending.answer or ending.refusal}")
+        reply = ending.refusal.message if ending.refusal else ending.answer
+        lines.append(f"\nNo model is called. The reply: {reply}")
     else:
         profile = simulator.upstreams.serving(line.last.model).profile(context.prompt.model)
         before, after = (

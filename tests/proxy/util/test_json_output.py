@@ -29,7 +29,7 @@ CASES = {
     "path": ({"path": b"/v1/" + QUOTED}, "endpoint"),
     "deployment": ({"path": b"/openai/deployments/%b/chat/completions" % QUOTED}, "model"),
     "tool in a reply": ({}, "tools"),
-    "tool in a stream": ({"fields": {"stream": True}}, None),  # a name with an escape is not read
+    "tool in a stream": ({"fields": {"stream": True}}, "tools"),
     "tool in a loop": ({"fields": {"messages": LOOP, "tools": [tool(HALF)]}}, "tools"),
 }
 for form, text in {"raw": RAW, "quoted": QUOTED}.items():

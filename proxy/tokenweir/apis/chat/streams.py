@@ -1,9 +1,10 @@
 """Chat Completions streams: reading their events, and converting to and from a whole reply."""
 
 import re
+from contextlib import suppress
 from typing import Any
 
-from tokenweir.apis.raw_json import decode_leniently, encode, join_body
+from tokenweir.apis.raw_json import JSON_ERRORS, decode_leniently, encode, join_body
 from tokenweir.apis.replies import EventStream, data_of, parsed_events, split_events
 from tokenweir.apis.requests import parse
 from tokenweir.apis.usage import read_usage_report
@@ -13,7 +14,7 @@ DONE = b"data: [DONE]\n\n"
 # Quotes inside a JSON string are escaped, so none of these can match a model's own text.
 _NEEDS_READING = re.compile(rb'"(?:usage": ?\{|finish_reason": ?"\w|error": ?[{"]|name": ?"[^"])')
 _FINISH = re.compile(rb'"finish_reason": ?"(\w+)')
-_TOOL_NAME = re.compile(rb'"name": ?"([^"\\]+)"')
+_TOOL_NAME = re.compile(rb'"name": ?("(?:[^"\\]|\\.)++")')
 _ERROR = re.compile(rb'"error": ?[{"]')
 _USAGE = re.compile(rb'"usage": ?\{')
 _NULL_USAGE = re.compile(rb', ?"usage": ?null|"usage": ?null, ?')
@@ -49,13 +50,19 @@ class ChatStream(EventStream):
         finishes, seen = _FINISH.findall(event), self.usage_report
         self._unfinished -= len(finishes)
         named = _TOOL_NAME.findall(event) if b'"tool_calls"' in event else []
-        tools = (*seen.tools, *(name.decode(errors="replace") for name in named))[:_MAX_TOOLS]
+        tools = (*seen.tools, *filter(None, map(_decode_name, named)))[:_MAX_TOOLS]
         self.usage_report = seen._replace(tools=tools, is_cut=seen.is_cut or b"length" in finishes)
         if _USAGE.search(event) and (read := read_usage_report(data_of(event))).reported:
             self.usage_report = read._replace(tools=tools, is_cut=self.usage_report.is_cut)
             if self._hide_usage and (_NO_CHOICES.search(event) or b'"choices"' not in event):
                 return b""
         return event
+
+
+def _decode_name(quoted: bytes) -> str:
+    with suppress(*JSON_ERRORS):
+        return str(decode_leniently(parse, quoted)[0])
+    return ""
 
 
 def from_events(events: bytes) -> bytes:

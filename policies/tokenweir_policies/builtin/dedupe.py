@@ -15,6 +15,12 @@ from tokenweir_policies.core.policy import (
 from tokenweir_policies.core.records import store_key
 
 _MIN_KEY_SECONDS = 600
+_PER_TRY = frozenset(
+    "x-stainless-retry-count x-stainless-timeout x-stainless-read-timeout x-request-id "
+    "x-client-request-id x-ms-client-request-id traceparent tracestate b3 x-b3-traceid x-b3-spanid "
+    "x-b3-parentspanid x-amzn-trace-id x-cloud-trace-context sentry-trace cache-control "
+    "pragma".split()
+)
 _CONFLICT = Refusal(
     "idempotency_key_reused", "This Idempotency-Key was already used for a different request."
 )
@@ -41,32 +47,45 @@ class Dedupe(Policy[DedupeSettings]):
         settings, request_info = self.settings, context.request_info
         if request_info.idempotency_key and await self._is_key_reused(context):
             return Decision(context.prompt, "the Idempotency-Key was reused", refusal=_CONFLICT)
+        if context.wants_fresh_reply:
+            # Whoever asks next should not get an answer that this client has turned down.
+            if self._is_repeatable(context):
+                context.store.delete(_share_key(context))
+            return None
         if self._is_repeatable(context):
-            share = DedupeRule(settings.seconds, settings.linger_seconds, only_if_abandoned=False)
-            return Decision(context.prompt, "identical requests may share this call", share=share)
+            rule = DedupeRule(
+                _share_key(context),
+                settings.seconds,
+                settings.linger_seconds,
+                only_if_abandoned=False,
+            )
+            return Decision(context.prompt, "identical requests may share this call", share=rule)
         if request_info.retries is None or context.original.options.is_stream:
             return None
         # A sampling job's retry must not get the answer of another sample, so it takes over
         # only a call that nobody is waiting for.
-        share = DedupeRule(
-            min(60, settings.seconds), settings.linger_seconds, only_if_abandoned=True
+        seconds = min(60, settings.seconds)
+        rule = DedupeRule(
+            _share_key(context), seconds, settings.linger_seconds, only_if_abandoned=True
         )
-        return Decision(context.prompt, "a retry may take over this call", share=share)
+        return Decision(context.prompt, "a retry may take over this call", share=rule)
 
     async def on_shadow(self, context: PolicyContext) -> Decision | None:
-        if not self._is_repeatable(context):
+        if not self._is_repeatable(context) or context.wants_fresh_reply:
             return None
-        if await context.store.claim(context.request_key + b"watched", self.settings.seconds):
+        if await context.store.claim(_share_key(context) + b"shadow", self.settings.seconds):
             return None
         return Decision(context.prompt, "an identical request came just before", answer="")
 
     def _is_repeatable(self, context: PolicyContext) -> bool:
-        options = context.original.options
+        prompt = context.original
         if context.request_info.idempotency_key:
             return True
+        if self.settings.scope != "all" and prompt.options.temperature != 0:
+            return False
         # Where the vendor holds the history, the same words can be a new turn.
-        is_wanted = self.settings.scope == "all" or options.temperature == 0
-        return is_wanted and not options.has_hidden_history
+        has_effects = prompt.options.has_side_effects or prompt.options.has_hidden_history
+        return not has_effects and not prompt.preamble.has_hosted_tools
 
     async def _is_key_reused(self, context: PolicyContext) -> bool:
         key = store_key(context.scope, b"idempotency", context.request_info.idempotency_key)
@@ -76,3 +95,10 @@ class Dedupe(Policy[DedupeSettings]):
                 key, context.request_key, max(_MIN_KEY_SECONDS, self.settings.seconds)
             )
         return first not in (None, context.request_key)
+
+
+def _share_key(context: PolicyContext) -> bytes:
+    """The body and every header that the vendor will see, but for those that only number a try."""
+    headers = context.request_info.headers.items()
+    seen = sorted([(n, value) for name, value in headers if (n := name.lower()) not in _PER_TRY])
+    return store_key(context.request_key, repr(seen).encode())

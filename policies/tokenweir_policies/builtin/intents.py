@@ -2,10 +2,12 @@
 
 from pydantic import Field
 
-from tokenweir_policies.core.policy import Decision, Policy, PolicyContext, PolicySettings, Settings
+from tokenweir_policies.core.policy import Decision, Policy, PolicyContext, Settings
+from tokenweir_policies.text.languages import learn_language
 from tokenweir_policies.text.phrases.bank import sections_of
 from tokenweir_policies.text.phrases.matcher import Matcher
 from tokenweir_policies.text.phrases.words import MAX_CHARS
+from tokenweir_policies.text.small_talk import SmallTalkSettings, small_talk_obstacle
 from tokenweir_policies.text.user_message import LocalizedText, standalone_question
 
 
@@ -16,7 +18,7 @@ class Answer(Settings):
     """What to answer. `null` withdraws an intent that a preset or a wider layer gave."""
 
 
-class IntentsSettings(PolicySettings):
+class IntentsSettings(SmallTalkSettings):
     answers: dict[str, Answer] = Field(default_factory=dict)
     """By intent name."""
 
@@ -55,9 +57,13 @@ class Intents(Policy[IntentsSettings]):
         return None if self._replies else "answers"
 
     async def on_request(self, context: PolicyContext) -> Decision | None:
+        if self.settings.languages == "known":
+            learn_language(context)
         words = standalone_question(context, MAX_CHARS)
         if words is None or (intent := self._matcher.match(words)) is None:
             return None
+        if obstacle := await small_talk_obstacle(context, self.settings, words):
+            return Decision(context.prompt, f"matched {intent}, but {obstacle}")
         return Decision(
             context.prompt, f"matched {intent}", answer=self._replies[intent].for_request(context)
         )

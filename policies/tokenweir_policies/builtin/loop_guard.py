@@ -18,8 +18,8 @@ Round = list[str | tuple[str, str]]
 class LoopGuardSettings(PolicySettings):
     mode: Mode = "shadow"
     """Giving any other setting switches it on."""
-    max_rounds: int = Field(default=100, ge=1, le=10_000)
-    """Tool rounds allowed after one user message."""
+    max_rounds: int = Field(default=100, ge=0, le=10_000)
+    """Tool rounds allowed after one user message. 0 allows any number."""
     max_repeats: int = Field(default=4, ge=2, le=100)
     """Times in a row that a call, or a cycle of up to four, may give the same results."""
     fallback: LocalizedText | None = None
@@ -60,7 +60,7 @@ class LoopGuard(Policy[LoopGuardSettings]):
                 break
             if message.role == "tool" != later:
                 rounds.append([])
-            if len(rounds) >= settings.max_rounds:
+            if 0 < settings.max_rounds <= len(rounds):
                 return f"reached {settings.max_rounds} tool rounds"
             if len(rounds) <= compared and message.role == "tool":
                 rounds[-1].append(message.text)

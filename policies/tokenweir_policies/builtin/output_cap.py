@@ -1,11 +1,12 @@
 """Caps a reply's length, asks for brevity, and sets ceilings on what makes replies long."""
 
+import re
 from typing import Any, Literal, get_args
 
 import msgspec
 from pydantic import Field
 
-from tokenweir_policies.core.conversation import Conversation, Options
+from tokenweir_policies.core.conversation import Conversation, Message, Options
 from tokenweir_policies.core.costs import ModelInfo
 from tokenweir_policies.core.policy import Decision, Policy, PolicyContext, PolicySettings
 
@@ -16,6 +17,7 @@ BREVITY = "Answer briefly and directly, with no greeting, apology, recap or clos
 _ROOM_BY_EFFORT = dict(
     zip(get_args(Effort), (0, 1000, 4000, 12_000, 25_000, 40_000, 60_000), strict=True)
 )
+_JSON = re.compile(r'json|\{\s*"', re.IGNORECASE)
 _USUAL = "medium"
 
 
@@ -24,6 +26,9 @@ class OutputCapSettings(PolicySettings):
     """Giving any other setting switches it on."""
     max_tokens: int | None = Field(default=None, ge=16)
     """The longest visible reply. A client's own lower cap stays."""
+    prose_only: bool = False
+    """Leaves `max_tokens` off a request that offers tools or asks for JSON, since a cut would make
+    the reply unusable."""
     reasoning_tokens: int | None = Field(default=None, ge=0)
     """Added to the cap for a model that thinks. By default 1,000 to 60,000, by its effort."""
     brevity: bool | str = False
@@ -50,7 +55,7 @@ class OutputCap(Policy[OutputCapSettings]):
     def missing_setting(self) -> str | None:
         return (
             None
-            if self.settings.model_dump(exclude={"mode"}, exclude_defaults=True)
+            if self.settings.model_dump(exclude={"mode", "prose_only"}, exclude_defaults=True)
             else "max_tokens"
         )
 
@@ -87,13 +92,27 @@ class OutputCap(Policy[OutputCapSettings]):
             temperature = 1
         if settings.max_temperature is not None and (temperature or 0) > settings.max_temperature:
             values["temperature"] = settings.max_temperature
-        if settings.max_tokens:
+        if settings.max_tokens and not (settings.prose_only and _may_be_data(context)):
             room = _thinking_room(options._replace(**values), model)
             if room and settings.reasoning_tokens is not None:
                 room = max(settings.reasoning_tokens, options.thinking_tokens or 0)
             cap = settings.max_tokens + room
             values["max_tokens"] = min(cap, options.max_tokens or cap)
         return values
+
+
+def _may_be_data(context: PolicyContext) -> bool:
+    prompt = context.original
+    if prompt.preamble.tools or context.expects_json or prompt.options.has_hidden_history:
+        return True
+    return any(_mentions_json(each) for each in prompt.messages if each.role != "tool")
+
+
+def _mentions_json(message: Message) -> bool:
+    mentions: bool | None = message.derived.get(_mentions_json)
+    if mentions is None:
+        mentions = message.derived[_mentions_json] = bool(_JSON.search(message.text))
+    return mentions
 
 
 def _thinking_room(options: Options, model: ModelInfo) -> int:

@@ -127,7 +127,9 @@ async def _may_move_instructions(context: PolicyContext) -> bool:
     if context.is_growing:
         context.store.put(key, b"1", context.model_info.cache.lifetime_seconds)
     return (
-        options.is_unstored or context.is_growing or bool((await context.store.get_many([key]))[0])
+        not options.is_stored
+        or context.is_growing
+        or bool((await context.store.get_many([key]))[0])
     )
 
 

@@ -7,11 +7,13 @@ import regex
 from pydantic import AfterValidator, Field
 
 from tokenweir_policies.core.costs import ModelInfo
-from tokenweir_policies.core.policy import Decision, Policy, PolicyContext, PolicySettings
+from tokenweir_policies.core.policy import Decision, Policy, PolicyContext
 from tokenweir_policies.text.identifiers import PATTERN_SECONDS, check_pattern
+from tokenweir_policies.text.languages import learn_language
 from tokenweir_policies.text.phrases.chit_chat import chit_chat
 from tokenweir_policies.text.phrases.words import MAX_CHARS
-from tokenweir_policies.text.user_message import instructions_match, standalone_question
+from tokenweir_policies.text.small_talk import SmallTalkSettings, small_talk_obstacle
+from tokenweir_policies.text.user_message import instructions_match, standalone_question, user_text
 
 # Under such instructions, "how are you" is material to work on and not small talk.
 _TREATS_AS_MATERIAL = re.compile(
@@ -19,13 +21,16 @@ _TREATS_AS_MATERIAL = re.compile(
     r"|翻译|译成|译为|分类|改写|润色|校对|标注",
     re.IGNORECASE,
 )
+_CHIT_CHAT = "chit-chat"
 _MAX_MATCHED_CHARS = 2_000
 _REPLY_TOKENS = 50
 _CONTEXT_SHARE = 0.8
 _THINKING_TOKENS = 2_000
 
 
-class RoutingSettings(PolicySettings):
+class RoutingSettings(SmallTalkSettings):
+    opening_only: bool = True
+    """Takes small talk only as the first message of a conversation."""
     chit_chat: bool = True
     """Routes small talk."""
     patterns: list[Annotated[str, AfterValidator(check_pattern)]] = Field(default_factory=list)
@@ -50,15 +55,28 @@ class Routing(Policy[RoutingSettings]):
         self._chit_chat = chit_chat()
 
     async def on_request(self, context: PolicyContext) -> Decision | None:
+        if self.settings.languages == "known":
+            learn_language(context)
         prompt, model = context.prompt, self.settings.model or context.models.cheap_model
         if model is None or model == prompt.model or (reason := self._reason(context)) is None:
             return None
         cheap = context.models.model_info_of(model)
-        if obstacle := _obstacle(context, cheap):
+        obstacle = _obstacle(context, cheap)
+        if reason == _CHIT_CHAT and not obstacle:
+            obstacle = await self._chit_chat_obstacle(context)
+        if obstacle:
             return Decision(prompt, f"{reason}, but {obstacle}")
         if not self.settings.everything and not _is_cheaper(context, cheap):
             return Decision(prompt, f"{reason}, but {model} would cost no less")
         return Decision(prompt.for_model(model, cheap), f"{reason}; sent to {model}")
+
+    async def _chit_chat_obstacle(self, context: PolicyContext) -> str | None:
+        words = user_text(context, context.original.messages[-1]) or ""
+        if obstacle := await small_talk_obstacle(context, self.settings, words):
+            return obstacle
+        # A greeting is how people test a model's name and their access to it.
+        [has_answered] = await context.store.get_many([context.answered_key])
+        return None if has_answered else "the requested model has not answered this caller yet"
 
     def _reason(self, context: PolicyContext) -> str | None:
         settings, prompt = self.settings, context.original
@@ -73,7 +91,7 @@ class Routing(Policy[RoutingSettings]):
             return "a pattern matched"
         is_chat = settings.chit_chat and self._chit_chat.recognises(words)
         return (
-            "chit-chat" if is_chat and not instructions_match(prompt, _TREATS_AS_MATERIAL) else None
+            _CHIT_CHAT if is_chat and not instructions_match(prompt, _TREATS_AS_MATERIAL) else None
         )
 
 

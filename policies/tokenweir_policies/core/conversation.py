@@ -35,6 +35,8 @@ class Message:
     """Identifies what the model reads. Cache markers and JSON formatting are not part of it."""
     calls: tuple[ToolCall, ...] = ()
     call_id: str = ""
+    name: str = ""
+    """Who wrote it, where several people or agents share a role."""
     has_attachment: bool = False
     """Carries an image, a file, audio or anything else that is not text."""
     has_marker: bool = False
@@ -63,8 +65,9 @@ class Preamble(NamedTuple):
     has_marker: bool = False
 
     @property
-    def has_tools(self) -> bool:
-        return bool(self.tools)
+    def has_hosted_tools(self) -> bool:
+        """The vendor may act by itself while it answers, as on a search engine or an MCP server."""
+        return not all(tool.name for tool in self.tools)
 
 
 class Options(NamedTuple):
@@ -89,8 +92,11 @@ class Options(NamedTuple):
     """The vendor holds earlier turns that the request does not show."""
     is_deferred: bool = False
     """The client fetches the answer later, so the reply reports no usage."""
-    is_unstored: bool = False
-    """No later request can continue from this one by its id."""
+    is_stored: bool = False
+    """The vendor keeps this request, and a later one can continue from it by its id."""
+    has_stop: bool = False
+    has_side_effects: bool = False
+    """It asks the vendor to do more than answer: to keep a copy, or to call a server."""
     skips_cache: bool = False
 
 
@@ -110,7 +116,8 @@ class Dialect(Protocol):
     def edit_text(self, message: Message, edit: Callable[[str], str]) -> Message:
         """Applies `edit` to each text part."""
 
-    def replace_text(self, message: Message, text: str) -> Message: ...
+    def replace_text(self, message: Message, text: str) -> Message:
+        """Puts `text` in place of all its text parts."""
 
     def append_text(self, message: Message, text: str) -> Message: ...
 
@@ -118,6 +125,9 @@ class Dialect(Protocol):
         """None if the message has nowhere to carry a marker."""
 
     def keep_tools(self, prompt: "Conversation", names: Collection[str]) -> "Conversation": ...
+
+    def add_tool(self, prompt: "Conversation", function: Mapping[str, Any]) -> "Conversation":
+        """Offers one more function, after the client's own."""
 
 
 @dataclass(slots=True, eq=False)

@@ -67,6 +67,8 @@ class ModelInfo:
     """The model thinks unless told not to, and its thinking counts against a cap."""
     takes_effort: bool = False
     """The model is known to accept a reasoning effort and a verbosity."""
+    takes_tools: bool = True
+    """It can call a function that the proxy adds to a request."""
 
     @property
     def if_known(self) -> "ModelInfo | None":

@@ -1,6 +1,7 @@
 """What a policy is given, and what it gives back."""
 
-from collections.abc import Awaitable, Callable, Sequence
+import re
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, Literal, NamedTuple, Protocol, TypeVar
 
@@ -12,6 +13,8 @@ from tokenweir_policies.core.costs import ModelInfo
 from tokenweir_policies.core.records import Record, store_key
 
 Mode = Literal["enforce", "shadow", "off"]
+
+_NO_CACHE = re.compile(r"no-cache|no-store|max-age=0+\b", re.IGNORECASE)
 
 
 class Settings(BaseModel):
@@ -76,6 +79,9 @@ class Store(Protocol):
         Without `seconds`, the entry lasts until nobody has used it for a while.
         """
 
+    def touch(self, key: bytes, seconds: float) -> None:
+        """Keeps a flag set for about `seconds`. Cheap enough to call on every request."""
+
     def delete(self, key: bytes) -> None: ...
 
     async def claim(self, key: bytes, seconds: float) -> bool:
@@ -132,9 +138,32 @@ Review = Callable[[Sequence[Choice], bool], Awaitable[Verdict | None]]
 class DedupeRule(NamedTuple):
     """Lets identical requests use one call."""
 
+    key: bytes
+    """The same for the requests that may share."""
     seconds: float
     linger_seconds: float
     only_if_abandoned: bool
+
+
+class ToolRound(NamedTuple):
+    """What the model did in a reply that called the proxy's own tool."""
+
+    arguments: Sequence[str]
+    """Of each call."""
+    text_sent: str
+    """What the client has already received of a streamed reply."""
+    is_last: bool
+    """The next reply must be the answer."""
+
+
+class OwnTool(NamedTuple):
+    """A tool that a policy has added to the prompt. The client never sees it."""
+
+    name: str
+    placeholder: str
+    """A reply that begins with this has copied the policy's marker, and counts as a call."""
+    serve: Callable[[ToolRound], Awaitable["Decision"]]
+    """Gives the policy's decision for the next call to the vendor."""
 
 
 class Decision(NamedTuple):
@@ -157,6 +186,7 @@ class Decision(NamedTuple):
     buffers: bool = False
     """A stream is buffered until `review` has seen all of it."""
     share: DedupeRule | None = None
+    tool: OwnTool | None = None
 
     @property
     def ends_request(self) -> bool:
@@ -172,6 +202,8 @@ class RequestInfo(NamedTuple):
     idempotency_key: bytes = b""
     retries: int | None = None
     """The tries before this one, from a client that counts them."""
+    headers: Mapping[str, str] = {}
+    """Those that the vendor will get."""
 
 
 @dataclass(slots=True, eq=False)
@@ -208,6 +240,8 @@ class PolicyContext:
     """What policies in shadow would have done, for those that need no dry run."""
     diverted_by: str | None = None
     """The policy that ended this request locally or sent it to another model."""
+    tool_obstacle: str | None = None
+    """Set if a later policy's change would keep the model from calling an added tool."""
     _request_key: bytes | None = None
 
     def __post_init__(self) -> None:
@@ -235,6 +269,25 @@ class PolicyContext:
             if decision.share:
                 return name, decision.share
         return None
+
+    @property
+    def own_tool(self) -> tuple[str, OwnTool] | None:
+        """The policy that has added a tool to the prompt, and that tool."""
+        for name, decision in self.decisions.items():
+            if decision.tool:
+                return name, decision.tool
+        return None
+
+    @property
+    def answered_key(self) -> bytes:
+        """Set in the store while the requested model is known to answer this caller."""
+        return b"%banswered %b" % (self.scope, self.original.model.encode())
+
+    @property
+    def wants_fresh_reply(self) -> bool:
+        """The client has said that no stored reply will do."""
+        headers = self.request_info.headers
+        return bool(_NO_CACHE.search(f"{headers.get('cache-control')} {headers.get('pragma')}"))
 
     @property
     def request_key(self) -> bytes:

@@ -6,11 +6,13 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 import msgspec
 
 from tokenweir_policies.core.conversation import Choice
+from tokenweir_policies.core.own_tools import tool_obstacle
 from tokenweir_policies.core.policy import (
     Decision,
     Mode,
     PolicyContext,
     PolicySettings,
+    ToolRound,
     UserSpan,
     Verdict,
 )
@@ -27,6 +29,7 @@ NONE: frozenset[str] = frozenset()
 
 # A shorter request has nothing worth remembering, and costs no store access.
 MIN_RECORDED_TOKENS = 128
+_ANSWERED_SECONDS = 3600
 
 Job = Callable[[], Awaitable[None]]
 
@@ -60,6 +63,16 @@ class Chain:
         if skip:
             active, shadowed = active - skip, (shadowed - skip) | (in_shadow & (active | shadowed))
         await self._run(context, active, shadowed)
+
+    async def serve_tool(
+        self, context: PolicyContext, tool_round: ToolRound, skip: frozenset[str] = NONE
+    ) -> None:
+        """Decides again, after the model has called the tool that a policy added."""
+        assert context.own_tool
+        name, tool = context.own_tool
+        served = {name: await tool.serve(tool_round)}
+        _forget_decisions(context)
+        await self._decide(context, self._enforced - skip, self._shadowed - skip, served)
 
     async def run_limits(self, context: PolicyContext) -> None:
         """Applies only the operator's limits: no optional rewrite, even an earlier turn's."""
@@ -96,10 +109,31 @@ class Chain:
         context.uses_cache = cache == "automatic" or (
             cache == "markers" and (not CONTROL_CACHE.isdisjoint(active) or original.has_markers)
         )
+        await self._decide(context, active, shadowed, may_reapply=may_reapply)
+        if context.own_tool and len(context.acted) > 1:
+            model = context.models.model_info_of(context.prompt.model)
+            if obstacle := tool_obstacle(context.prompt, model):
+                _forget_decisions(context)
+                context.tool_obstacle = obstacle
+                await self._decide(context, active, shadowed, may_reapply=may_reapply)
+
+    async def _decide(
+        self,
+        context: PolicyContext,
+        active: frozenset[str],
+        shadowed: frozenset[str],
+        given: Mapping[str, Decision] | None = None,
+        *,
+        may_reapply: bool = True,
+    ) -> None:
+        """A policy that has a decision in `given` is not asked for one."""
+        original = context.original
         for policy in self._ready:
             name, decision = policy.name, None
             try:
-                if name in active:
+                if given and name in given:
+                    decision = given[name]
+                elif name in active:
                     decision = await policy.on_request(context)
                 elif name in shadowed:
                     if seen := await policy.on_shadow(context):
@@ -129,6 +163,13 @@ def apply(context: PolicyContext, policy: str, decision: Decision) -> None:
     context.prompt = decision.prompt
 
 
+def _forget_decisions(context: PolicyContext) -> None:
+    context.prompt, context.diverted_by = context.original, None
+    context.decisions, context.acted, context.shadow_decisions = {}, {}, {}
+    last = context.inherited
+    context.reused_tokens = last.sent_tokens if last and context.is_warm else 0
+
+
 def restart(
     context: PolicyContext, *, scope: bytes | None = None, is_dry_run: bool = False
 ) -> PolicyContext:
@@ -144,6 +185,7 @@ def restart(
         acted={},
         shadow_decisions={},
         diverted_by=None,
+        tool_obstacle=None,
     )
 
 
@@ -182,6 +224,8 @@ async def review(
 
 def commit(context: PolicyContext) -> list[Job]:
     """Records a request that was answered. Returns the work to start in the background."""
+    if not context.diverted_by:
+        context.store.touch(context.answered_key, _ANSWERED_SECONDS)
     if context.key is not None:
         last, sent_tokens = context.inherited, context.prompt.tokens
         states = {

@@ -14,6 +14,17 @@ _SHELL_WORDS = frozenset(
     "bash sh shell powershell terminal console cmd command commands exec script stdout "
     "python repl interpreter grep".split()
 )
+_INSTRUCTION_WORDS = frozenset(
+    "skill skills plan plans planner planning todo todos todowrite todoread instruction "
+    "instructions rule rules policy policies guideline guidelines guidance playbook runbook sop "
+    "prompt prompts memory memories ask human clarify clarification".split()
+)
+_INSTRUCTION_WORDS_ZH = ("技能", "计划", "规则", "指令")
+_INSTRUCTION_FILE = re.compile(
+    r"(?i)\b(?:skill|agents?|claude|gemini|contributing|conventions|plan|todo|tasks?|spec|rules"
+    r"|instructions)\.(?:mdc?|txt)\b|\.(?:cursor|cline|windsurf)rules\b|\b(?:skills|rules)/"
+)
+_MAX_PATH_CHARS = 500
 _NAME_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|文件")
 _ARGUMENT_NAME = re.compile(r'"([^"\\]{1,40})"\s*:')
 _JSON_FILE = re.compile(r"\.(?:json[lc5]?|ipynb|geojson|lock|har|map)\b", re.IGNORECASE)
@@ -42,6 +53,15 @@ def shows_file(call: ToolCall | None) -> bool:
     """Also true of an editor's `view` command, and of `cat` in a shell."""
     return call is None or bool(
         _words_of(call) & _FILE_WORDS or _PRINTS_FILE.search(call.arguments)
+    )
+
+
+def gives_instructions(call: ToolCall) -> bool:
+    """Whether the result is a skill, a plan, a set of rules or a person's answer."""
+    if not _INSTRUCTION_WORDS.isdisjoint(map(str.lower, _NAME_WORD.findall(call.name))):
+        return True
+    return any(word in call.name for word in _INSTRUCTION_WORDS_ZH) or bool(
+        _INSTRUCTION_FILE.search(call.arguments, 0, _MAX_PATH_CHARS)
     )
 
 

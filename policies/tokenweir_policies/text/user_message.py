@@ -8,9 +8,9 @@ from pydantic import model_validator
 from tokenweir_policies.core.conversation import Conversation, Message
 from tokenweir_policies.core.policy import PolicyContext, Settings
 from tokenweir_policies.text.identifiers import find_span
+from tokenweir_policies.text.languages import has_chinese
 from tokenweir_policies.text.tool_output import is_tool_output
 
-_HAN = re.compile("[\u4e00-\u9fff]")
 _SENTENCE = re.compile(r"[^.!?。！？\n]+[.!?。！？]*")
 _AWAITS_ANSWER = re.compile(
     r"[?？]|\b(?:let me know|tell me|send me|please|confirm|shall i|should i|if you|say the word"
@@ -56,8 +56,7 @@ class LocalizedText(Settings):
         messages = reversed(context.original.messages)
         asked = next((m for m in messages if m.role == "user" and not is_tool_output(m)), None)
         text = (user_text(context, asked) or asked.text) if asked else ""
-        is_chinese = _HAN.search(text, 0, _MAX_READ_CHARS)
-        return (self.zh if is_chinese else self.en) or self.en or self.zh or ""
+        return (self.zh if has_chinese(text) else self.en) or self.en or self.zh or ""
 
 
 def user_text(context: PolicyContext, message: Message) -> str | None:
@@ -84,6 +83,14 @@ def standalone_question(context: PolicyContext, max_chars: int) -> str | None:
     earlier = (messages[at] for at in range(len(messages) - 2, -1, -1))
     before = next((message for message in earlier if message.role != "system"), None)
     return words if before is None or not _awaits_more(before) else None
+
+
+def is_opening(prompt: Conversation) -> bool:
+    """Nothing comes before the last message but instructions, and at most an offer of help."""
+    if prompt.opening_end < len(prompt.messages):
+        return False
+    earlier = (message for message in prompt.messages[:-1] if message.role != "system")
+    return all(_OPEN_OFFER.search(message.text, 0, _MAX_READ_CHARS) for message in earlier)
 
 
 def instructions_match(prompt: Conversation, pattern: re.Pattern[str]) -> bool:

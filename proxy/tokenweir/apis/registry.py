@@ -6,8 +6,9 @@ from typing import NamedTuple
 from tokenweir.apis.chat.replies import ChatReplies
 from tokenweir.apis.chat.requests import ChatDialect
 from tokenweir.apis.chat.streams import ChatStream
+from tokenweir.apis.events import EventStream
 from tokenweir.apis.messages.streams import MessagesStream
-from tokenweir.apis.replies import EventStream, ReplyDialect
+from tokenweir.apis.replies import ReplyDialect
 from tokenweir.apis.requests import RequestDialect
 from tokenweir.apis.responses.local_ids import LocalIds
 from tokenweir.apis.responses.replies import ResponsesReplies

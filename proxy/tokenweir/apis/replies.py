@@ -1,80 +1,16 @@
-"""What the proxy needs from an API's replies, and the framing that all streams share."""
+"""What the proxy needs from an API's replies."""
 
-import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 from msgspec import Raw
 
-from tokenweir.apis.raw_json import decode_leniently
-from tokenweir.apis.requests import parse
-from tokenweir.apis.usage import ReportedUsage
-from tokenweir.http.errors import ApiError
+from tokenweir.apis.events import EventStream
+from tokenweir.apis.splicer import StreamSplicer
 from tokenweir_policies.core.conversation import Choice, Conversation, tokens_of
-
-EVENT_STREAM = "text/event-stream"
-
-_EVENT = re.compile(rb"(?:[^\r\n]++(?:\r\n|\n|\r|\Z))*+(?:\r\n|\n|\r|\Z)")
-_DATA = re.compile(rb"(?:^|(?<=\r))data: ?([^\r\n]*)", re.MULTILINE)
-_EVENT_ENDS = (b"\n\n", b"\r\n\r\n", b"\r\r")
-
-split_events = _EVENT.findall
-
-
-def data_of(event: bytes) -> bytes:
-    return b"\n".join(_DATA.findall(event))
-
-
-def parsed_events(events: bytes) -> Iterator[dict[str, Any]]:
-    for event in split_events(events):
-        if (data := data_of(event)).startswith(b"{"):
-            yield decode_leniently(parse, data)[0]
-
-
-class EventStream(ABC):
-    """Passes on each event as soon as it is complete, however the network split it."""
-
-    def __init__(self) -> None:
-        self.usage_report = ReportedUsage()
-        self.events = 0
-        self.is_done = self.has_failed = False
-        self._pending = bytearray()
-
-    @abstractmethod
-    def _read(self, events: bytes) -> bytes:
-        """Reads whole events, and returns the bytes to send to the client."""
-
-    def error_event(self, error: ApiError) -> bytes:
-        return b"data: %b\n\n" % error.body()
-
-    @property
-    def has_ended(self) -> bool:
-        """The vendor said that the reply is over, or why it failed."""
-        return self.is_done or self.has_failed
-
-    @property
-    def pending_bytes(self) -> int:
-        return len(self._pending)
-
-    def feed(self, chunk: bytes) -> bytes:
-        pending = self._pending
-        if not pending and chunk.endswith(_EVENT_ENDS):
-            return self._read(chunk)
-        searched = max(0, len(pending) - 3)
-        pending += chunk
-        found = ((pending.rfind(end, searched), len(end)) for end in _EVENT_ENDS)
-        whole = max((at + length for at, length in found if at >= 0), default=0)
-        events = bytes(pending[:whole])
-        del pending[:whole]
-        return self._read(events)
-
-    def finish(self) -> bytes:
-        """What is left when the upstream closes, unless it is half an event of a broken reply."""
-        rest = self._read(bytes(self._pending))
-        self._pending.clear()
-        return rest if self.has_ended else b""
+from tokenweir_policies.core.policy import OwnTool
 
 
 class ReplyDialect(ABC):
@@ -102,6 +38,13 @@ class ReplyDialect(ABC):
 
     @abstractmethod
     def to_events(self, request: Conversation, reply: bytes) -> bytes: ...
+
+    @abstractmethod
+    def splicer(self, request: Conversation, tool: OwnTool) -> StreamSplicer: ...
+
+    @abstractmethod
+    def without_tool(self, reply: bytes, tool: OwnTool, earlier_usage: Sequence[Any]) -> bytes:
+        """The last call's reply as the client gets it, with the usage of the calls before it."""
 
     def count_output(self, reply: bytes) -> int:
         """The tokens that the model wrote. 0 if the reply is unreadable."""

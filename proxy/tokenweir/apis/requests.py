@@ -46,7 +46,6 @@ _HAS_MARKER = re.compile(rb'"(?:cache_control|prompt_cache_breakpoint)"\s*:\s*\{
 _THINKING_PARTS = ("thinking", "redacted_thinking", "refusal")
 _TOOL_LISTS = ("tools", "functions")
 _NEED_TOOLS = ("tool_choice", "parallel_tool_calls", "function_call")
-_NO_OPTIONS = Options()
 
 parse = msgspec.json.Decoder().decode
 parse_any_number = msgspec.json.Decoder(float_hook=str).decode
@@ -58,6 +57,7 @@ class RequestDialect(ABC):
     messages_field: ClassVar[str]
     preamble_fields: ClassVar[tuple[str, ...]]
     option_fields: ClassVar[frozenset[str]]
+    default_options: ClassVar[Options] = Options()
 
     def __init__(self, memory_bytes: int = 128 * 2**20) -> None:
         # A message also holds its text, and whatever the policies derive from it.
@@ -82,6 +82,10 @@ class RequestDialect(ABC):
     @abstractmethod
     def question(self, instructions: str, text: str, cap: int, profile: Profile) -> dict[str, Any]:
         """The request fields for one of the proxy's own calls."""
+
+    @abstractmethod
+    def _function_tool(self, function: Mapping[str, Any]) -> dict[str, Any]:
+        """An entry of `tools`, from a function's name, description and parameters."""
 
     def can_read(self, fields: Mapping[str, Raw]) -> bool:
         """False for a valid request that shows no conversation."""
@@ -156,7 +160,15 @@ class RequestDialect(ABC):
         return self._with_content(fields, parts) if is_changed else message
 
     def replace_text(self, message: Message, text: str) -> Message:
-        return self._with_content(split_object(message.raw), text)
+        fields = split_object(message.raw)
+        parts = self._parts(fields)
+        if not (texts := [part for part in parts if "text" in part]):
+            return self._with_content(fields, text)
+        # The last part keeps its cache marker. Citations would point into text that has gone.
+        last = texts[-1] | {"text": Raw(encode(text))}
+        if "annotations" in last:
+            last["annotations"] = Raw(b"[]")
+        return self._with_content(fields, [*(part for part in parts if "text" not in part), last])
 
     def append_text(self, message: Message, text: str) -> Message:
         fields = split_object(message.raw)
@@ -180,6 +192,11 @@ class RequestDialect(ABC):
                 fields.pop(name, None)
         if not names:
             fields = {name: raw for name, raw in fields.items() if name not in _NEED_TOOLS}
+        return dataclasses.replace(prompt, fields=fields, preamble=self._preamble(fields))
+
+    def add_tool(self, prompt: Conversation, function: Mapping[str, Any]) -> Conversation:
+        listed = read_field(prompt.fields, "tools", list[Raw]) or []
+        fields = {**prompt.fields, "tools": Raw(encode([*listed, self._function_tool(function)]))}
         return dataclasses.replace(prompt, fields=fields, preamble=self._preamble(fields))
 
     def _marked(self, message: Message) -> Message | None:
@@ -216,7 +233,7 @@ class RequestDialect(ABC):
     def _options_of(self, fields: Mapping[str, Raw]) -> Options:
         given = {name: raw for name, raw in fields.items() if name in self.option_fields}
         if not given:
-            return _NO_OPTIONS
+            return self.default_options
         key = encode(given)
         if (options := self._options.get(key)) is None:
             try:
@@ -275,6 +292,7 @@ def build_message(
     attachments: Collection[Any] = (),
     calls: tuple[ToolCall, ...] = (),
     call_id: str = "",
+    name: str = "",
     has_reasoning: bool = False,
     is_signed: bool = False,
 ) -> Message:
@@ -290,6 +308,7 @@ def build_message(
         hashlib.sha256(identity).digest()[:16],
         calls,
         call_id,
+        name,
         has_attachment=bool(attached),
         has_marker=bool(_HAS_MARKER.search(raw)),
         has_reasoning=has_reasoning,
@@ -333,6 +352,8 @@ def shared_options(values: dict[str, Any], output_format: dict[str, Any]) -> Opt
     schema = mapping(output_format.get("json_schema", output_format)).get("schema")
     temperature = values.get("temperature")
     return Options(
+        has_stop=bool(values.get("stop")),
+        has_side_effects=values.get("store") is True or bool(values.get("mcp_servers")),
         is_stream=values.get("stream") is True,
         temperature=temperature if type(temperature) in (int, float) else None,
         effort=typed(mapping(values.get("reasoning")).get("effort"), str),

@@ -118,3 +118,15 @@ def _count(reported: dict[str, Any], paths: Sequence[Sequence[str]]) -> int:
             if value and type(value) in (int, float) and 0 < value < 2**31:
                 return int(value)
     return 0
+
+
+def add_usage(usage: Any, others: Sequence[Any]) -> Any:
+    """The sum of several calls' `usage`, field by field, whatever the vendor calls its counts."""
+    if type(usage) in (int, float):
+        return usage + sum(each for each in others if type(each) in (int, float))
+    parts = [each for each in (usage, *others) if isinstance(each, dict)]
+    if not parts:
+        return usage
+    names = dict.fromkeys(name for part in parts for name in part)
+    values = {name: [part[name] for part in parts if part.get(name) is not None] for name in names}
+    return {name: add_usage(each[0], each[1:]) if each else None for name, each in values.items()}

@@ -22,28 +22,22 @@ _SUPPORT_REPLIES = {
     ),
 }
 
+_SMALL_TALK = {"opening_only": True, "languages": "known"}
+
+# It must suit every desk, so it changes no prompt in a way that the defaults would not.
 _SUPPORT = {
-    "json_guard": {"stop_retries": "always", "refuse_reasks": True},
     "dedupe": {"scope": "all"},
     "intents": {
+        **_SMALL_TALK,
         "answers": {
             name: {"reply": {"en": english, "zh": chinese}}
             for name, (english, chinese) in _SUPPORT_REPLIES.items()
-        }
+        },
     },
-    "clean": {
-        "user_text": {
-            "collapse_whitespace": True,
-            "strip_emoji": True,
-            "strip_invisible": True,
-            "max_chars": 2000,
-        }
-    },
-    "history": {"max_tokens": 500, "summary_words": 80},
-    "loop_guard": {"max_rounds": 10, "max_repeats": 3},
-    "grounding": {"instruct": True},
-    "routing": {"with_tools": True},
-    "output_cap": {"max_tokens": 400, "brevity": True},
+    "loop_guard": {"max_rounds": 0, "max_repeats": 3},
+    "grounding": {"mode": "enforce"},
+    "routing": {**_SMALL_TALK, "with_tools": True},
+    "output_cap": {"max_tokens": 2000, "prose_only": True},
 }
 
 PRESETS = {"support": Preset(2000, _SUPPORT)}

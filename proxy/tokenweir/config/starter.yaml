@@ -39,7 +39,7 @@ apps:
   # Its base URL is http://127.0.0.1:8080/apps/support/v1
   support:
     team: customer-care
-    preset: support # canned small talk, short answers, a tight history, and the guards
+    preset: support # canned greetings, routed chit-chat, and the guards
     # keys: ["${SUPPORT_KEY}"] # or the hash that `tokenweir keys new` prints
     # budget: {daily_usd: 50, monthly_usd: 1000}
     # limits: {requests_per_minute: 600}

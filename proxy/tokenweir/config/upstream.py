@@ -63,6 +63,9 @@ class UpstreamSettings(Settings):
     """The request field for the output cap. Overrides the vendor profile."""
     streamed_usage: bool | None = None
     """Whether the vendor accepts `stream_options.include_usage`. Overrides the vendor profile."""
+    takes_tools: bool | None = None
+    """Whether its models can call a tool that the proxy adds. Without that, `history` does nothing.
+    By default, what is known of the vendor and model."""
     usage_fields: dict[Literal["input", "cached", "written", "output", "reasoning"], str] = {}  # noqa: RUF012
     """The dotted path of each count in the vendor's `usage`, if it uses nonstandard names."""
     drop_params: list[str] = Field(default_factory=list)

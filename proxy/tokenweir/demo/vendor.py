@@ -8,8 +8,8 @@ from aiohttp import web
 
 from tokenweir.apis.chat.replies import ChatReplies, serialize_usage
 from tokenweir.apis.chat.requests import ChatDialect
+from tokenweir.apis.events import EVENT_STREAM
 from tokenweir.apis.raw_json import encode, split_body
-from tokenweir.apis.replies import EVENT_STREAM
 from tokenweir.apis.requests import parse
 from tokenweir_policies.core.conversation import Conversation
 from tokenweir_policies.core.costs import CacheRules

@@ -6,7 +6,7 @@ the proxy's own. Callers say what to send, and what to assume if the vendor repo
 
 from collections.abc import AsyncGenerator, Callable
 
-from tokenweir.apis.replies import EventStream
+from tokenweir.apis.events import EventStream
 from tokenweir.apis.usage import ReportedUsage, read_usage, read_usage_report, read_usage_tail
 from tokenweir.http import headers
 from tokenweir.http.errors import ApiError

@@ -17,10 +17,16 @@ class Backoffs:
             2**20, lambda key, _: 500 + len(key[1])
         )
 
-    def start(self, app: str, model: str, rewrite: str) -> None:
-        log.warning("%s refused our %s for %s; pausing that for ten minutes", model, rewrite, app)
+    def start(self, app: str, model: str, rewrite: str, seconds: float) -> None:
+        log.warning(
+            "%s refused our %s for %s; pausing that for %d minutes",
+            model,
+            rewrite,
+            app,
+            seconds / 60,
+        )
         others = self._until.get((app, model)) or {}
-        self._until.put((app, model), others | {rewrite: self._clock() + BACKOFF_SECONDS})
+        self._until.put((app, model), others | {rewrite: self._clock() + seconds})
 
     def paused(self, app: str, model: str) -> frozenset[str]:
         if (until := self._until.get((app, model))) is None:

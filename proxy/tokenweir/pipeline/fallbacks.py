@@ -3,22 +3,24 @@
 A saving never breaks a request: each change that may be at fault is taken back in turn.
 """
 
-import msgspec
+import re
 
 from tokenweir.access.shared_keys import check_shared_use
 from tokenweir.http.errors import ApiError
 from tokenweir.limits.budgets import BudgetSpent
 from tokenweir.pipeline.attempt import Attempt
+from tokenweir.pipeline.backoffs import BACKOFF_SECONDS
 from tokenweir.pipeline.billing import book_as_loss
 from tokenweir.pipeline.prompt import REWRITES, STREAM_OPTIONS, Prompt
 from tokenweir.pipeline.retries import Failure
 from tokenweir.upstreams.response import VENDOR_FAULTS, UpstreamResponse
 from tokenweir.vendors.profiles import CAP_FIELDS
-from tokenweir_policies.core.costs import Usage
 from tokenweir_policies.core.policy import Decision
 from tokenweir_policies.engine import chain, registry
 
 _REFUSALS = (400, 422)
+_ABOUT_TOOLS = re.compile(rb"tool|function", re.IGNORECASE)
+_TOOL_REFUSED_SECONDS = 86_400
 _OUTAGES = VENDOR_FAULTS | {429}
 
 
@@ -34,6 +36,7 @@ class Fallbacks:
         """What made the request fail over."""
         self._rejected_rewrite: str | None = None
         self._sent = b""
+        self._is_tool_withdrawn = self._is_tool_blamed = False
 
     async def send(self) -> UpstreamResponse:
         """The reply for the client. A successful one is the latest attempt's, and is unread."""
@@ -63,6 +66,7 @@ class Fallbacks:
             self._use_cheap_model,
             self._rename_output_cap,
             self._return_to_requested_model,
+            self._withdraw_own_tool,
             self._fail_over,
             self._drop_rewrites,
         )
@@ -130,6 +134,19 @@ class Fallbacks:
         await self._prompt.run_without(policy)
         return True
 
+    async def _withdraw_own_tool(self, failure: Failure) -> bool:
+        """For a model that refuses the tool that a policy added. Some servers say so with a 500."""
+        offered = self._prompt.context.own_tool
+        if offered is None or isinstance(failure, ApiError) or self._is_tool_withdrawn:
+            return False
+        names_tools = _ABOUT_TOOLS.search(failure.body or b"")
+        if failure.status not in _REFUSALS and not (names_tools and failure.status in (404, 500)):
+            return False
+        self._is_tool_withdrawn = True
+        self._rejected_rewrite, self._is_tool_blamed = offered[0], bool(names_tools)
+        await self._prompt.run_without(offered[0])
+        return True
+
     async def _fail_over(self, failure: Failure) -> bool:
         """For an upstream that is down or rate limited, once."""
         prompt, request, failover = self._prompt, self._request, self._failover
@@ -171,23 +188,23 @@ class Fallbacks:
         """Moves its charge to a row of its own, since the request goes on."""
         if not (self.attempt and self.attempt.may_be_billed):
             return
-        entry, self.attempt = self._request.entry, None
-        row = msgspec.structs.replace(
-            entry, kind="timed_out", outcome="upstream_timeout", status=504, attempts=0
-        )
+        self.attempt, row = None, self._request.entry.take_charge()
+        row.kind, row.outcome, row.status, row.attempts = "timed_out", "upstream_timeout", 504, 0
         if (policy := self._prompt.context.diverted_by) and row.cost:
             book_as_loss(row, policy)
         self._request.services.recorder.book(row)
-        entry.served_model, entry.usage, entry.is_estimated = "", Usage(), False
-        entry.cost = entry.baseline = 0
 
     def _remember_what_worked(self) -> None:
         prompt, services = self._prompt, self._request.services
         if prompt.cap_field:
             prompt.upstream.learn(prompt.context.prompt.model, cap_field=prompt.cap_field)
         if rewrite := self._rejected_rewrite:
-            services.backoffs.start(self._request.entry.app, prompt.context.original.model, rewrite)
+            is_lasting = self._is_tool_blamed and rewrite in registry.NAMES
+            seconds = _TOOL_REFUSED_SECONDS if is_lasting else BACKOFF_SECONDS
+            app, model = self._request.entry.app, prompt.context.original.model
+            services.backoffs.start(app, model, rewrite, seconds)
             services.metrics.event(rewrite, "refused")
+            self._rejected_rewrite = None
 
 
 def _refusal_body(failure: Failure) -> bytes | None:

@@ -16,7 +16,7 @@ from tokenweir.upstreams.upstream import Upstream
 from tokenweir.vendors.profiles import CAP_FIELDS
 from tokenweir_policies.core.conversation import Conversation
 from tokenweir_policies.core.costs import Usage
-from tokenweir_policies.core.policy import PolicyContext, RequestInfo
+from tokenweir_policies.core.policy import PolicyContext, RequestInfo, ToolRound
 from tokenweir_policies.engine import chain, registry
 from tokenweir_policies.engine.savings import expected_usage
 
@@ -61,6 +61,11 @@ class Prompt:
             and STREAM_OPTIONS not in paused
         ):
             self.usage_request = self.dialect.replies.usage_request(self.parsed.fields)
+
+    async def serve_tool(self, tool_round: ToolRound) -> None:
+        await self._chain.serve_tool(self.context, tool_round, self._skip)
+        # Stored now, so that a fallback or the client's retry inherits what the model asked for.
+        chain.commit(self.context)
 
     async def run_without(self, policy: str) -> None:
         self._skip |= {policy}
@@ -129,6 +134,7 @@ class Prompt:
                 route.encode(errors="replace"),
                 given.get(headers.IDEMPOTENCY_KEY, "").encode(errors="surrogateescape"),
                 None if retries is None else int(retries != "0"),
+                request.caller.headers,
             ),
         )
 

@@ -25,7 +25,8 @@ _MAX_STORED_BYTES = 4 * 2**20
 class Result(NamedTuple):
     direct_cost: int | None
     """What one more such request would have cost direct."""
-    is_reusable: bool
+    is_worth_storing: Callable[[bytes], bool] | None = None
+    """Judges the reply. Without it, the reply is never served again."""
 
 
 Fetch = Callable[[ResponseWriter], Awaitable[Result]]
@@ -109,11 +110,11 @@ class SingleFlight:
         policy, rule = context.shared_by
         join = functools.partial(self._join, policy, entry, writer)
         if rule.only_if_abandoned:
-            if context.request_info.retries and await self._take_over(join, context.request_key):
+            if context.request_info.retries and await self._take_over(join, rule.key):
                 return
             key = entry.request_id.encode()
         else:
-            key = context.request_key
+            key = rule.key
             while True:
                 if await join(key):
                     return
@@ -142,11 +143,12 @@ class SingleFlight:
         is_shared = not rule.only_if_abandoned
         try:
             call.result = result = await fetch(call)
-            is_small = sum(map(len, call.chunks)) <= _MAX_STORED_BYTES
-            if result.is_reusable and is_small and (is_shared or call.is_abandoned):
-                kind = call.headers.get("content-type", "application/json")
-                answer = _Answer(kind, b"".join(call.chunks), result.direct_cost)
-                self._store.put(key, msgspec.msgpack.encode(answer), rule.seconds)
+            if result.is_worth_storing and (is_shared or call.is_abandoned):
+                body = b"".join(call.chunks)
+                if len(body) <= _MAX_STORED_BYTES and result.is_worth_storing(body):
+                    kind = call.headers.get("content-type", "application/json")
+                    answer = _Answer(kind, body, result.direct_cost)
+                    self._store.put(key, msgspec.msgpack.encode(answer), rule.seconds)
         except Exception as error:
             call.result = error
         finally:
@@ -168,7 +170,7 @@ class SingleFlight:
         if rule.only_if_abandoned and not task.done():
             call.is_abandoned = True
             self._store.put(key + _LEASE, b"1", _LEASE_SECONDS)
-            self._store.put(context.request_key + _ABANDONED, key, _LEASE_SECONDS)
+            self._store.put(rule.key + _ABANDONED, key, _LEASE_SECONDS)
         timeout = 0 if context.original.options.is_stream else rule.linger_seconds
         wanted_at = time.monotonic()
         while not task.done():
@@ -200,7 +202,7 @@ class SingleFlight:
             if stored:
                 answer, call = _decode_answer(stored), SharedCall()
                 call.send(200, CIMultiDict({"Content-Type": answer.content_type}), answer.body)
-                call.result = Result(answer.direct_cost, is_reusable=True)
+                call.result = Result(answer.direct_cost)
                 break
             if not lease:
                 return False

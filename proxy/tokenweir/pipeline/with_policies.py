@@ -1,13 +1,14 @@
 """One request that gets policies: through them, to the vendor and back."""
 
 import asyncio
-from contextlib import aclosing
+from contextlib import suppress
 
 from multidict import CIMultiDict
 
+from tokenweir.apis.events import EVENT_STREAM
 from tokenweir.apis.raw_json import split_body
 from tokenweir.apis.registry import Dialect
-from tokenweir.apis.replies import EVENT_STREAM, UNREADABLE, EventStream
+from tokenweir.apis.replies import UNREADABLE
 from tokenweir.config.limits import Deadline
 from tokenweir.http.errors import ApiError
 from tokenweir.pipeline.attempt import Attempt
@@ -17,9 +18,13 @@ from tokenweir.pipeline.fallbacks import Fallbacks
 from tokenweir.pipeline.passthrough import pass_through
 from tokenweir.pipeline.prompt import Prompt
 from tokenweir.pipeline.response_writer import ResponseWriter
+from tokenweir.pipeline.review import Reviewer
 from tokenweir.pipeline.singleflight import Result
-from tokenweir.upstreams.response import UpstreamResponse
-from tokenweir_policies.core.memo import offload, offload_scan
+from tokenweir.pipeline.streaming import ClientStream
+from tokenweir.pipeline.tool_rounds import ToolRounds
+from tokenweir.upstreams.response import UpstreamResponse, broke_off
+from tokenweir_policies.core.costs import Usage
+from tokenweir_policies.core.memo import offload_scan
 from tokenweir_policies.core.policy import Decision
 from tokenweir_policies.engine import chain, savings
 from tokenweir_policies.text.exact_json import is_json
@@ -53,7 +58,10 @@ class Responder:
     def __init__(self, prompt: Prompt) -> None:
         self._prompt, self._request, self._entry = prompt, prompt.request, prompt.request.entry
         self._replies, self._fallbacks = prompt.dialect.replies, Fallbacks(prompt)
-        self._is_reusable = True
+        self._reviewer, self._rounds = Reviewer(prompt), ToolRounds(prompt)
+        self._stream: ClientStream | None = None
+        self._usage = Usage()
+        """Of the call that gave the answer."""
 
     def answer_locally(self, decision: Decision) -> None:
         self._commit()
@@ -65,23 +73,46 @@ class Responder:
     async def fetch(self, writer: ResponseWriter) -> Result:
         entry, deadline = self._entry, self._request.caller.app.settings.deadline
         try:
-            response = await (self._send_by(deadline) if deadline else self._fallbacks.send())
-            if response.status != 200 or (attempt := self._fallbacks.attempt) is None:
-                entry.outcome = "upstream_error"
-                writer.send(response.status, response.headers, response.body or b"")
-                return Result(0, is_reusable=False)
-            self._commit()
-            await (self._write_stream if response.is_stream else self._write_whole)(attempt, writer)
+            while not await self._call_vendor(writer, None if writer.is_open else deadline):
+                pass
         except TimeoutError:
             if deadline is None:
                 raise
             self._settle()
             return self._miss_deadline(deadline, writer)
+        except ApiError as error:
+            if not (self._stream and writer.is_open):
+                raise
+            await self._stream.fail(error)
         finally:
             self._settle()
-        is_priced = writer is not self._request.writer and entry.cost is not None
-        direct_cost = savings.repeat_cost(self._prompt.context, entry.usage) if is_priced else None
-        return Result(direct_cost, self._is_reusable and entry.outcome == "ok")
+        if writer is self._request.writer or entry.outcome != "ok":
+            return Result(0)
+        is_priced = entry.cost is not None
+        direct_cost = savings.repeat_cost(self._prompt.context, self._usage) if is_priced else None
+        return Result(direct_cost, self._holds_answer if self._reviewer.has_passed else None)
+
+    async def _call_vendor(self, writer: ResponseWriter, deadline: Deadline | None) -> bool:
+        """False if the model called the proxy's own tool, so that another call must follow."""
+        response = await (self._send_by(deadline) if deadline else self._fallbacks.send())
+        if writer.is_open and (response.status != 200 or not response.is_stream):
+            raise broke_off(response.upstream)
+        if response.status != 200 or (attempt := self._fallbacks.attempt) is None:
+            self._entry.outcome = "upstream_error"
+            writer.send(response.status, response.headers, response.body or b"")
+            return True
+        self._commit()
+        if not response.is_stream:
+            is_answered = await self._write_whole(attempt, writer)
+        else:
+            self._stream = self._stream or ClientStream(
+                self._prompt, writer, self._reviewer, self._rounds
+            )
+            is_answered = await self._stream.pass_on(attempt)
+            if is_answered and self._stream.is_buffered:
+                self._settle()
+                await self._stream.send_buffered()
+        return is_answered
 
     async def _send_by(self, deadline: Deadline) -> UpstreamResponse:
         waited = self._request.services.clock() - self._entry.time
@@ -100,7 +131,7 @@ class Responder:
             raise ApiError(504, "upstream_too_slow", message)
         self._entry.flags += ("deadline",)
         self._write_text(writer, text, "upstream_too_slow")
-        return Result(0, is_reusable=False)
+        return Result(0)
 
     def _write_text(self, writer: ResponseWriter, text: str, outcome: str) -> None:
         request, original = self._request, self._prompt.original
@@ -113,76 +144,31 @@ class Responder:
             answer, kind = self._replies.to_events(original, answer), EVENT_STREAM
         writer.send(200, CIMultiDict({"Content-Type": kind}), answer)
 
-    async def _write_whole(self, attempt: Attempt, writer: ResponseWriter) -> None:
-        answer = await attempt.read_whole(self._replies.count_output)
+    async def _write_whole(self, attempt: Attempt, writer: ResponseWriter) -> bool:
+        rounds = self._rounds
+        received = answer = await attempt.read_whole(self._replies.count_output)
+        if tool := rounds.tool:
+            if calls := rounds.calls_in(lambda: received):
+                await rounds.serve(attempt, calls, "")
+                return False
+            with suppress(*UNREADABLE):
+                answer = self._replies.without_tool(answer, tool, rounds.reported_usage)
         self._settle()
-        if self._reads_reply():
-            answer = await self._review(answer, can_edit=True) or answer
+        if self._reviewer.is_needed:
+            answer = await self._reviewer.review(answer, can_edit=True) or answer
         writer.send(200, attempt.response.headers, answer)
+        return True
 
-    async def _write_stream(self, attempt: Attempt, writer: ResponseWriter) -> None:
-        prompt, headers = self._prompt, attempt.response.headers
-        stream = self._replies.stream_reader(prompt.original, hide_usage=bool(prompt.usage_request))
-        if any(decision.buffers for decision in prompt.context.decisions.values()):
-            events = await self._read_stream(attempt, stream, None)
-            self._settle()
-            if self._entry.outcome == "ok" and (edited := await self._review_events(events, True)):
-                events = self._replies.to_events(prompt.original, edited)
-            writer.send(200, headers, events)
-            return
-        try:
-            await writer.open(200, headers)
-            await self._read_stream(attempt, stream, writer)
-        except (asyncio.CancelledError, ConnectionError):
-            if not stream.is_done:  # SDKs hang up as soon as they have read the end
-                raise
-
-    async def _read_stream(
-        self, attempt: Attempt, stream: EventStream, writer: ResponseWriter | None
-    ) -> bytes:
-        """Passes events on to `writer`. Without one, it returns them all."""
-        kept = bytearray() if writer is None or self._reads_reply() else None
-        async with aclosing(attempt.read_events(stream, kept)) as arriving:
-            is_unreviewed = kept is not None
-            async for events in arriving:
-                if writer is None:
-                    continue
-                is_complete = stream.is_done or attempt.has_stream_ended
-                if is_unreviewed and is_complete and self._entry.outcome == "ok":
-                    # Before the end goes out, so that a failure is known when the client retries.
-                    is_unreviewed = False
-                    await self._review_events(bytes(kept or b""), False)
-                if events:
-                    await writer.write(events)
-        return bytes(kept) if kept and writer is None else b""
-
-    async def _review_events(self, events: bytes, can_edit: bool) -> bytes | None:
-        try:
-            answer = await offload(len(events), lambda: self._replies.from_events(events))
-        except UNREADABLE:
-            return None
-        return await self._review(answer, can_edit=can_edit)
-
-    async def _review(self, answer: bytes, *, can_edit: bool) -> bytes | None:
-        """The reply as the policies repaired it, if they did."""
-        try:
-            choices = self._replies.choices(answer)
-            self._request.capture(answer)
-            new, verdicts = await chain.review(self._prompt.context, choices, can_edit=can_edit)
-            edited = None if new is choices else self._replies.edit(answer, choices, new)
-        except UNREADABLE:
-            return None
-        for name, verdict in verdicts.items():
-            self._entry.flags += (verdict.flag,)
-            self._is_reusable &= not verdict.is_failure
-            if verdict.choices:
-                self._entry.policies[name] = verdict.flag
-        return edited
-
-    def _reads_reply(self) -> bool:
-        context = self._prompt.context
-        decisions = *context.decisions.values(), *context.shadow_decisions.values()
-        return any(each.review for each in decisions) or self._request.caller.app.settings.capture
+    def _holds_answer(self, body: bytes) -> bool:
+        """Whether a reply has something in it that is worth serving again."""
+        with suppress(*UNREADABLE):
+            choices = self._replies.choices(
+                self._replies.from_events(body) if self._stream else body
+            )
+            return bool(choices) and all(
+                (each.text.strip() or each.calls) and each.end != "refused" for each in choices
+            )
+        return False
 
     def _commit(self) -> None:
         context, dry_run = self._prompt.context, self._prompt.dry_run
@@ -192,10 +178,13 @@ class Responder:
             self._request.services.jobs.start(job)
 
     def _settle(self) -> None:
-        """Closes the latest attempt and books its savings, once."""
+        """Closes the latest attempt, and books its savings and the calls before it, once."""
         attempt, self._fallbacks.attempt = self._fallbacks.attempt, None
         if attempt:
             attempt.close()
-            if attempt.may_be_billed:
+            if self._entry.served_model:
                 prompt, cache = self._prompt, self._request.services.shadow_cache
                 book_savings(self._entry, attempt, prompt.context, prompt.dry_run, cache)
+                self._usage = self._entry.usage
+        if self._rounds.count:
+            self._rounds.book()

@@ -23,8 +23,9 @@ from tokenweir.replay.simulator import Simulator
 from tokenweir.upstreams.model_client import PriceOnlyClient
 from tokenweir.upstreams.upstream import Upstream
 from tokenweir_policies.core.conversation import Choice, Conversation
-from tokenweir_policies.core.policy import Settings
+from tokenweir_policies.core.policy import PolicyContext, Settings, ToolRound
 from tokenweir_policies.engine import chain
+from tokenweir_policies.engine.own_tools import MAX_ROUNDS, calls_of
 
 _USUAL_OUTPUT_TOKENS = 500
 _MAX_REPLY_BYTES = 2**26
@@ -156,11 +157,7 @@ async def check(
             direct = await vendor.answer(upstream, case.api, case.last)
             context = (await send_in_turn(simulator, case))[-1].context
             try:
-                if context.ending:
-                    ours: Sequence[Choice] = [Choice(context.ending.answer or "")]
-                else:
-                    given = await vendor.answer(upstream, case.api, context.prompt)
-                    ours, _ = await chain.review(context, given, can_edit=True)
+                ours = await _answer_with_policies(vendor, upstream, case, simulator, context)
             except ApiError as error:
                 warn(case.number, str(error))
                 ours = []
@@ -168,3 +165,19 @@ async def check(
             passes = {"direct": is_met(direct[0]), "with_policies": any(map(is_met, ours[:1]))}
             results.append({"line": case.number, **passes, "policies": list(context.acted)})
         return results
+
+
+async def _answer_with_policies(
+    vendor: Vendor, upstream: Upstream, case: Line, simulator: Simulator, context: PolicyContext
+) -> Sequence[Choice]:
+    if context.ending:
+        return [Choice(context.ending.answer or "")]
+    given = await vendor.answer(upstream, case.api, context.prompt)
+    for number in range(1, MAX_ROUNDS + 1):
+        if not context.own_tool or not (calls := calls_of(context.own_tool[1], given)):
+            break
+        await simulator.chain_of(case).serve_tool(
+            context, ToolRound(calls, "", number == MAX_ROUNDS)
+        )
+        given = await vendor.answer(upstream, case.api, context.prompt)
+    return (await chain.review(context, given, can_edit=True))[0]

@@ -19,6 +19,7 @@ from tokenweir_policies.engine import chain, savings
 from tokenweir_policies.engine.cache_model import SimulatedCache
 
 _SECONDS_PER_REQUEST = 1
+_ANSWERED_SECONDS = 60
 
 
 class Outcome(NamedTuple):
@@ -85,6 +86,8 @@ class Simulator:
             RequestInfo(whole + rest, str(line.scene).encode()),
             is_dry_run=not models.makes_calls,
         )
+        # A log is a sample of a running app, whose model has answered before.
+        self._store.touch(context.answered_key, _ANSWERED_SECONDS)
         await self.chain_of(line).run(context)
         outcome = await self._bill(context, recorded.output_tokens)
         for job in chain.commit(context):
@@ -113,7 +116,7 @@ class Simulator:
         if context.ending or not context.shared_by:
             return None
         policy, rule = context.shared_by
-        return None if await self._store.claim(context.request_key, rule.seconds) else policy
+        return None if await self._store.claim(rule.key, rule.seconds) else policy
 
     def event(self, policy: str, name: str) -> None:
         pass

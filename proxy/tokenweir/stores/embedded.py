@@ -96,6 +96,11 @@ class EmbeddedStore:
         while self._bytes > self._max_bytes:
             self._drop_oldest()
 
+    def touch(self, key: bytes, seconds: float) -> None:
+        _, until = self._expiring.entries.get(key, (None, 0))
+        if until < self._clock() + seconds / 2:
+            self.put(key, b"1", seconds)
+
     def delete(self, key: bytes) -> None:
         self._expiring.delete(key)
         if key in self._entries:

@@ -56,6 +56,13 @@ class Entry(msgspec.Struct, kw_only=True):
             self.status == 429 or self.status // 100 != 4
         )
 
+    def take_charge(self) -> "Entry":
+        """A copy that holds what has been charged so far. This entry is then free again."""
+        charged = msgspec.structs.replace(self)
+        self.served_model, self.usage, self.tools, self.is_estimated = "", Usage(), (), False
+        self.cost = self.baseline = 0
+        return charged
+
 
 EntrySink = Callable[[Entry], None]
 

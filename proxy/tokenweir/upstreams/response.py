@@ -4,7 +4,7 @@ import time
 
 import aiohttp
 
-from tokenweir.apis.replies import EVENT_STREAM
+from tokenweir.apis.events import EVENT_STREAM
 from tokenweir.apis.translate.translator import Translator
 from tokenweir.http import headers
 from tokenweir.http.errors import ApiError

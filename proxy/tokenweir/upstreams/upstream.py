@@ -125,7 +125,10 @@ class Upstream:
         typical = TYPICAL_CHEAP_PRICE if model == self.settings.cheap_model else TYPICAL_PRICE
         model_info = found or ModelInfo(typical, cache, is_known=False)
         return dataclasses.replace(
-            model_info, reasons=profile.reasons, takes_effort=profile.takes_effort
+            model_info,
+            reasons=profile.reasons,
+            takes_effort=profile.takes_effort,
+            takes_tools=profile.takes_tools,
         )
 
 

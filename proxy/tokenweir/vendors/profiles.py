@@ -27,6 +27,7 @@ class Profile(NamedTuple):
     streamed_usage: bool = True
     reasons: bool = False
     takes_effort: bool = False
+    takes_tools: bool = True
 
     @property
     def cache(self) -> CacheRules:

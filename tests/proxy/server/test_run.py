@@ -15,6 +15,7 @@ import pytest
 from tests.support.messages import user
 from tests.support.processes import until
 from tests.support.vendor import DONE, Vendor, bill_the_cap, event, open_stream
+from tokenweir.util.private_files import setting_up
 
 
 async def eventually(condition):
@@ -171,7 +172,8 @@ async def test_workers_share_metrics_and_a_dead_one_is_replaced(start_replica, r
     dead, survivor = workers()
     os.kill(dead, signal.SIGKILL)
     await until(lambda: len(workers() - {dead}) == 2)
-    os.kill(survivor, signal.SIGSTOP)  # so that only the new one can take a new connection
+    with setting_up(replica.config_file.parent / ".tokenweir"):  # or it might stop with that lock
+        os.kill(survivor, signal.SIGSTOP)  # so that only the new one can take a new connection
     try:
         url, body = (
             f"{replica.url}/v1/chat/completions",

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 import msgspec
 from pydantic import Field
 
-from tokenweir_policies.builtin.clean.tool_results import compact, keep_fields
+from tokenweir_policies.builtin.clean.tool_results import VERSION, compact, keep_fields
 from tokenweir_policies.builtin.clean.user_text import UserTextRules, tidy
 from tokenweir_policies.core.conversation import Dialect, Message, ToolCall, tool_results
 from tokenweir_policies.core.memo import offload
@@ -30,6 +30,8 @@ class UserTextSettings(Settings):
 class CleanSettings(PolicySettings):
     tool_results: bool = True
     """Compacts tool results without loss."""
+    exempt_tools: list[str] = Field(default_factory=list)
+    """Names or patterns of tools whose results are never changed."""
     keep_fields: dict[str, list[str]] = Field(default_factory=dict)
     """By tool name or pattern, the fields to keep from its JSON result, such as `items.sku`."""
     user_text: UserTextSettings = UserTextSettings()
@@ -40,9 +42,11 @@ class Rules(msgspec.Struct, frozen=True, omit_defaults=True, cache_hash=True):
     keep_fields: tuple[tuple[str, tuple[str, ...]], ...] = ()
     user_text: UserTextRules | None = None
     user_span: tuple[str, str] = ("", "")
+    exempt_tools: tuple[str, ...] = ()
+    version: int = 1
 
 
-NO_RULES, _LOSSLESS = Rules(tool_results=False), Rules()
+NO_RULES = Rules(tool_results=False)
 
 
 class State(msgspec.Struct, frozen=True):
@@ -68,6 +72,8 @@ class Clean(Policy[CleanSettings]):
             settings.tool_results,
             tuple((tool, tuple(paths)) for tool, paths in settings.keep_fields.items()),
             user_text if user_text != UserTextRules() else None,
+            exempt_tools=tuple(settings.exempt_tools),
+            version=VERSION,
         )
 
     async def on_request(self, context: PolicyContext) -> Decision | None:
@@ -99,7 +105,7 @@ class Clean(Policy[CleanSettings]):
         for index, how in tasks:
             if (shorter := messages[index].derived[how]) is None:
                 continue
-            if tokens < floor and how[0] == _LOSSLESS:
+            if tokens < floor and not (how[0].keep_fields or how[0].user_text):
                 # A prompt kept just below the cache's minimum pays full price on every turn.
                 tokens += sum(message.tokens for message in cleaned[counted:index])
                 counted = index
@@ -154,8 +160,10 @@ def _tidy_span(text: str, rules: Rules) -> str:
 
 
 def _shorten(text: str, rules: Rules, call: ToolCall | None) -> str:
+    if call and any(fnmatchcase(call.name, tool) for tool in rules.exempt_tools):
+        return text
     for tool, paths in rules.keep_fields:
         if call and fnmatchcase(call.name, tool):
             text = keep_fields(text, paths)
             break
-    return compact(text, source_of(call)) if rules.tool_results else text
+    return compact(text, source_of(call), rules.version) if rules.tool_results else text

@@ -1,7 +1,8 @@
 """Writes uniform JSON records as columns and rows, without loss.
 
     [{"id": 1, "at": {"x": 5}, "on": true}, {"id": 2, "at": {"x": 6}, "on": true}]
-    {"columns": ["id", "at.x"], "rows": [[1, 5], [2, 6]], "in every row": {"on": true}}
+    {"re-encoded": "records", "columns": ["id", "at.x"], "rows": [[1, 5], [2, 6]],
+     "in every row": {"on": true}}
 
 An object whose values are records gets their keys as a first column, named `(key)`.
 """
@@ -11,6 +12,7 @@ from typing import Any
 from tokenweir_policies.text.exact_json import CONTAINERS, write
 
 COLUMNS, ROWS, SHARED, KEY_COLUMN = "columns", "rows", "in every row", "(key)"
+LABEL = "re-encoded"
 
 # A table must be this much shorter than its records to be worth the less familiar shape.
 _MAX_SIZE_RATIO = 0.85
@@ -20,25 +22,28 @@ class AmbiguousError(ValueError):
     """The value already holds something that reads like one of our tables."""
 
 
-def tabulate(value: Any) -> Any:
+def tabulate(value: Any, *, is_labelled: bool = True) -> Any:
+    """The label tells a table of ours from one that the tool returned."""
     if isinstance(value, list):
-        items = [tabulate(item) for item in value]
-        return _table(items, items) or items
+        items = [tabulate(item, is_labelled=is_labelled) for item in value]
+        return _table(items, items, is_labelled) or items
     if not isinstance(value, dict):
         return value
     if _is_table(value):
         raise AmbiguousError
     if CONTAINERS.isdisjoint(map(type, value.values())):
         return value
-    members = {key: tabulate(member) for key, member in value.items()}
-    return _table(members, list(members.values()), keys=list(members)) or members
+    members = {key: tabulate(member, is_labelled=is_labelled) for key, member in value.items()}
+    return _table(members, list(members.values()), is_labelled, keys=list(members)) or members
 
 
 def _is_table(value: dict[str, Any]) -> bool:
-    return COLUMNS in value and ROWS in value and value.keys() <= {COLUMNS, ROWS, SHARED}
+    return COLUMNS in value and ROWS in value and value.keys() <= {LABEL, COLUMNS, ROWS, SHARED}
 
 
-def _table(plain: Any, records: list[Any], keys: list[str] | None = None) -> dict[str, Any] | None:
+def _table(
+    plain: Any, records: list[Any], is_labelled: bool, keys: list[str] | None = None
+) -> dict[str, Any] | None:
     if len(records) < 2 or not (columns := _columns(records)):
         return None
     shared = {name: cells[0] for name, cells in columns.items() if _all_same(cells)}
@@ -47,7 +52,8 @@ def _table(plain: Any, records: list[Any], keys: list[str] | None = None) -> dic
     varying = {name: cells for name, cells in columns.items() if name not in shared}
     if keys is not None:
         varying = {KEY_COLUMN: keys, **varying}
-    table: dict[str, Any] = {
+    table: dict[str, Any] = {LABEL: "records"} if is_labelled else {}
+    table |= {
         COLUMNS: list(varying),
         ROWS: [list(row) for row in zip(*varying.values(), strict=True)],
     }

@@ -11,6 +11,10 @@ from tokenweir_policies.builtin.clean.tables import AmbiguousError, tabulate
 from tokenweir_policies.text.exact_json import read_container, write
 from tokenweir_policies.text.tool_output import Source
 
+VERSION = 2
+"""Version 1 dropped colour codes and did not label tables. It is kept for the results of a
+conversation that began under it, since signed thinking binds them as they were first sent."""
+
 _COLOUR = re.compile(r"\x1b\[[0-9;:]*[mK]")
 # How Python prints an MCP text block, which is what many agents hand to the model.
 _PRINTED_RESULT = re.compile(r"(?:CallToolResult\()?(?:meta=None,? content=)?\[TextContent\(")
@@ -32,15 +36,14 @@ _MIN_UNESCAPED_LINES, _LONG_QUOTE = 4, '"""'
 _PRINTED_LETTERS = {"n": "\n", "r": "\r", "t": "\t", "'": "'", "\\": "\\"}
 
 
-def compact(text: str, source: Source) -> str:
-    if source == "file":
-        return text
+def compact(text: str, source: Source, version: int = VERSION) -> str:
+    is_labelled = version > 1
     if source == "data":
-        if (compacted := _compact_json(text)) is not None:
+        if (compacted := _compact_json(text, is_labelled)) is not None:
             return compacted
         if _PRINTED_RESULT.match(text):
-            text = _PRINTED_TEXT_BLOCK.sub(_compact_printed_block, text)
-    return _COLOUR.sub("", text)
+            text = _PRINTED_TEXT_BLOCK.sub(lambda b: _compact_printed_block(b, is_labelled), text)
+    return _COLOUR.sub("", text) if version == 1 and source != "file" else text
 
 
 def keep_fields(text: str, paths: Sequence[str]) -> str:
@@ -72,12 +75,12 @@ def _select(value: Any, paths: list[list[str]]) -> Any:
     return kept or msgspec.UNSET
 
 
-def _compact_json(text: str) -> str | None:
+def _compact_json(text: str, is_labelled: bool) -> str | None:
     if (value := read_container(text)) is None:
         return _minify_cut_off(text)
     value = _unwrap_text_blocks(value)
     with contextlib.suppress(AmbiguousError):
-        value = tabulate(value)
+        value = tabulate(value, is_labelled=is_labelled)
     return write(value)
 
 
@@ -111,9 +114,9 @@ def _unwrap_text_blocks(value: Any) -> Any:
     return value
 
 
-def _compact_printed_block(block: re.Match[str]) -> str:
+def _compact_printed_block(block: re.Match[str], is_labelled: bool) -> str:
     text = _PRINTED_ESCAPE.sub(_unescape, block[2])
-    if (compacted := _compact_json(text)) is not None:
+    if (compacted := _compact_json(text, is_labelled)) is not None:
         return compacted
     if text.count("\n") < _MIN_UNESCAPED_LINES or _LONG_QUOTE in text:
         return block[0]

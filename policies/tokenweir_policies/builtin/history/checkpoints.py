@@ -1,15 +1,18 @@
-"""Decides when old turns are dropped, and orders their summary."""
+"""Decides when old text is left out, and orders its summary."""
 
-import copy
 import functools
-from collections.abc import Collection
+from typing import NamedTuple
+
+import msgspec
 
 from tokenweir_policies.builtin.history import pricing
-from tokenweir_policies.builtin.history.draft import NAME, is_over_ceiling
-from tokenweir_policies.builtin.history.facts import pin, unread_bytes
-from tokenweir_policies.builtin.history.layout import recap_text, undroppable
-from tokenweir_policies.builtin.history.recall import RecallingDraft
-from tokenweir_policies.builtin.history.state import Summary
+from tokenweir_policies.builtin.history.draft import NAME, Draft, shared_tokens
+from tokenweir_policies.builtin.history.facts import unread_bytes
+from tokenweir_policies.builtin.history.gaps import MARKER_TOKENS, Gaps, text_tokens, write_gaps
+from tokenweir_policies.builtin.history.layout import lay_out
+from tokenweir_policies.builtin.history.recall import expected_recall_cost
+from tokenweir_policies.builtin.history.selection import first_reply, result_roles, results_end
+from tokenweir_policies.builtin.history.state import Ends, Summary
 from tokenweir_policies.builtin.history.summary import (
     FAILED,
     WRITING_SECONDS,
@@ -17,208 +20,232 @@ from tokenweir_policies.builtin.history.summary import (
     source_tokens,
     write_summary,
 )
-from tokenweir_policies.core.conversation import starts_group, total_tokens
+from tokenweir_policies.core.conversation import Conversation, starts_group, total_tokens
 from tokenweir_policies.core.memo import offload
 from tokenweir_policies.core.records import prefix_digests, store_key
 from tokenweir_policies.core.tokens import count_tokens
-from tokenweir_policies.text.tool_output import is_tool_output
 
 _GROWTH_BETWEEN_REVIEWS = 1.05
+_MIN_FIRST_GAIN_SHARE = 0.1
+_PAUSE_AFTER_FAILED_SUMMARY = 2
 
 
-class CheckpointingDraft(RecallingDraft):
-    """A checkpoint is priced with the recalls that it will cause."""
+class Candidate(NamedTuple):
+    ends: Ends
+    gaps: Gaps
+    prompt: Conversation
 
-    async def decide(self) -> None:
-        is_signed = self.full.is_signed
-        if self.state.recalls and not is_signed and not self._is_cached:
-            self._forget_answered_recalls()
-        if not is_signed:
-            await self._consider_checkpoint()
-        if self.state.has_checkpoint and self.settings.recall_share:
-            await self._consider_recall(may_reopen=not is_signed)
-        if self.reused_tokens is not None:
-            self.context.observer.event(
-                NAME, "checkpoint" if self.state.has_checkpoint else "reopen"
-            )
 
-    async def _consider_checkpoint(self) -> None:
-        context, settings, state, full = self.context, self.settings, self.state, self.full
-        cut = max(state.cut, pricing.latest_cut(context, settings, settings.keep_recent))
-        finished = self._collect_summary()
-        if is_over_ceiling(self.prompt, settings) and (forced := self._cut_under_ceiling(cut)):
-            await self._checkpoint(forced, finished)
-            self.reason = "the history passed its ceiling"
-            if context.is_growing:
-                self._order_summary(state.cut)
-            return
-        if finished:
-            await self._adopt(finished, cut)
-            return
-        if state.cut and not state.summary and not state.failures and context.is_growing:
-            self._order_summary(state.cut)  # the ceiling dropped these turns before one was written
-        start = max(state.cut, full.opening_end)
-        if context.is_growing and total_tokens(full.messages[start:]) >= settings.min_gain_tokens:
-            if await self._weigh_summary(cut):
-                self.reason += "; ordered a summary"
-            elif await self._weigh_notes(start, cut):
-                self.reason = "shortened old tool results"
+async def consider_checkpoint(draft: Draft) -> None:
+    context, settings, state = draft.context, draft.settings, draft.state
+    has_new_summary = _collect_summary(draft)
+    if len(draft.full.messages) < state.paused_until:
+        return
+    recent = pricing.latest_cut(context, settings, settings.keep_recent)
+    ends = Ends(
+        state.summary.end if state.summary else 0,
+        max(state.ends.results, results_end(draft.full.messages, settings, recent)),
+        state.ends.turns,
+    )
+    if draft.is_over_ceiling:
+        await _lower_to_ceiling(draft, ends, recent)
+    elif has_new_summary:
+        await _adopt_summary(draft, ends)
+    elif await _is_summary_due(draft, ends):
+        draft.reason += "; ordered a summary"
+    elif not state.ordered:
+        await _checkpoint_if_free(draft, ends)
 
-    async def _adopt(self, summary: Summary, cut: int) -> None:
-        state, prompt = copy.copy(self.state), self.prompt
-        await self._checkpoint(max(state.cut, summary.end), summary, noted=cut)
-        if self.prompt.tokens < prompt.tokens or self.settings.max_tokens is not None:
-            self.reason = "adopted a summary"
-            return
-        self.context.observer.event(NAME, "summary_no_shorter")
-        self.state, self.prompt, self.reused_tokens = state, prompt, None
-        state.count_failure()
 
-    async def _weigh_summary(self, cut: int) -> bool:
-        context, settings, state, full = self.context, self.settings, self.state, self.full
-        size, opening = self.prompt.tokens, full.tokens_before(full.opening_end)
-        # It will be adopted next turn at the soonest, when two more messages have arrived.
-        cut = max(cut, pricing.latest_cut(context, settings, max(1, settings.keep_recent - 2)))
-        replaced = size - opening - total_tokens(full.messages[cut:])
-        frame = pricing.summary_tokens(settings) + pricing.RECAP_FRAME_TOKENS
-        old_turns = replaced - max(frame, self._recap_tokens())
-        if old_turns <= 0:
-            return False
-        summarised = full.messages[state.summary.end if state.summary else full.opening_end : cut]
-        call = pricing.summary_call_cost(context, settings, summarised)
-        at_best = pricing.offer(context, settings, size, old_turns, opening, call)
-        state.summary_carry_cost += at_best.carry_cost - self._recall_forgone(old_turns)
-        if (
-            state.ordered
-            or len(full.messages) - full.instructions_end < settings.min_messages
-            or size < state.review_at
-            or not self._is_due(at_best, state.summary_carry_cost)
-        ):
-            return False
+async def _adopt_summary(draft: Draft, ends: Ends) -> None:
+    candidate = await _candidate(draft, ends, _summary_text(draft))
+    if candidate.prompt.tokens < draft.prompt.tokens:
+        _checkpoint(draft, candidate, "adopted a summary")
+    else:
+        draft.context.observer.event(NAME, "summary_no_shorter")
+        draft.state.count_failure(len(draft.full.messages), _PAUSE_AFTER_FAILED_SUMMARY)
 
-        # Only now is it worth finding out how much of those turns the pinned facts would keep.
-        kept = undroppable(full, cut)
-        facts = await self._pin(cut, kept, settings.max_pinned_tokens)
-        verbatim = total_tokens([full.messages[index] for index in kept])
-        gain = replaced - frame - count_tokens(facts) - verbatim
-        offer = pricing.offer(context, settings, size, gain, opening, call)
-        if not self._is_due(offer, state.summary_carry_cost * min(1, gain / old_turns)):
-            state.review_at = round(size * _GROWTH_BETWEEN_REVIEWS)
-            return False
-        self._order_summary(cut)
-        return True
 
-    async def _weigh_notes(self, start: int, cut: int) -> bool:
-        state, full, size = self.state, self.full, self.prompt.tokens
-        whole = [*state.kept, *range(max(start, state.noted), cut)]
-        results = [at for at in whole if at >= start and is_tool_output(full.messages[at])]
-        if total_tokens([full.messages[at] for at in results]) < self.settings.min_gain_tokens:
-            return False
-        results = sorted(set(results).difference(undroppable(full, cut)))
-        work = unread_bytes([full.messages[at] for at in results])
-        gain, first = await offload(work, lambda: pricing.notes_gain(full, results))
-        unchanged = size - total_tokens(full.messages[first:])
-        offer = pricing.offer(self.context, self.settings, size, gain, unchanged)
-        state.notes_carry_cost += offer.carry_cost - self._recall_forgone(gain)
-        if state.ordered or not self._is_due(offer, state.notes_carry_cost):
-            return False
-        carry_cost = state.summary_carry_cost - state.notes_carry_cost
-        await self._checkpoint(state.cut, None, noted=cut)
-        state.summary_carry_cost = max(0, carry_cost)
-        return True
+async def _is_summary_due(draft: Draft, ends: Ends) -> bool:
+    """Orders one if the text that it would replace has cost as much as the checkpoint will."""
+    context, settings, state, full = draft.context, draft.settings, draft.state, draft.full
+    # It will be adopted next turn at the soonest, when two more messages have arrived.
+    cut = pricing.latest_cut(context, settings, max(1, settings.keep_recent - 2))
+    ends, start = msgspec.structs.replace(ends, text=cut), ends.text or full.instructions_end
+    at_best = _gain_at_best(draft, ends) - (
+        0 if state.summary else pricing.summary_tokens(settings)
+    )
+    if at_best <= 0 or cut <= start:
+        return False
+    call = pricing.summary_call_cost(context, settings, full.messages[start:cut])
+    offer = pricing.offer(context, draft.prompt.tokens, at_best, _unchanged(draft), call)
+    state.summary_carry_cost += offer.carry_cost - expected_recall_cost(draft, at_best)
+    if (
+        state.ordered
+        or len(full.messages) - full.instructions_end < settings.min_messages
+        or not _is_due(draft, offer, state.summary_carry_cost)
+    ):
+        return False
+    stand_in = "word " * pricing.summary_tokens(settings)
+    carry_cost = state.summary_carry_cost / at_best
+    if await _reviewed(draft, ends, stand_in, carry_cost, call) is None:
+        return False
+    _order_summary(draft, cut)
+    return True
 
-    def _is_due(self, offer: pricing.Offer, carry_cost: float) -> bool:
-        # Most conversations end soon, so the first break in a warm cache needs twice the evidence.
-        doubts = self.state.failures + (self._is_cached and not self.state.has_checkpoint)
-        return offer.is_worthwhile and carry_cost >= offer.price * (1 << doubts)
 
-    async def _pin(self, cut: int, kept: Collection[int], max_tokens: int) -> str:
-        full = self.full
-        dropped = [full.messages[i] for i in range(full.opening_end, cut) if i not in kept]
-        work = functools.partial(pin, dropped, full.preamble.has_tools, max_tokens)
-        return await offload(4 * total_tokens(dropped), work)
+async def _checkpoint_if_free(draft: Draft, ends: Ends) -> None:
+    """Old tool results need no summary, and neither does text that an earlier summary covers."""
+    state = draft.state
+    if (at_best := _gain_at_best(draft, ends)) < draft.settings.min_gain_tokens:
+        return
+    size, unchanged = draft.prompt.tokens, _unchanged(draft)
+    offer = pricing.offer(draft.context, size, at_best, unchanged)
+    state.free_carry_cost += offer.carry_cost - expected_recall_cost(draft, at_best)
+    if not _is_due(draft, offer, state.free_carry_cost):
+        return
+    carry_cost = state.free_carry_cost / at_best
+    if candidate := await _reviewed(draft, ends, _summary_text(draft), carry_cost, 0):
+        remaining = max(0, state.summary_carry_cost - state.free_carry_cost)
+        _checkpoint(draft, candidate, "left out old text")
+        state.summary_carry_cost = remaining
 
-    def _recap_tokens(self) -> int:
-        if not self.state.recap:
-            return 0
-        return self.full.dialect.compose("user", self.texts[self.state.recap].decode()).tokens
 
-    def _collect_summary(self) -> Summary | None:
-        """The summary ordered on an earlier turn, once it is written."""
-        state = self.state
-        if (ordered := state.ordered) is None:
-            return None
-        text = self.texts.get(ordered.key)
-        if text is None and self.context.now - ordered.ordered_at < WRITING_SECONDS:
-            return None
-        state.ordered = None
-        if text not in (None, FAILED):
-            return ordered
-        state.count_failure()
+def _gain_at_best(draft: Draft, ends: Ends) -> int:
+    """A quick estimate, which ignores the facts that would be pinned."""
+    messages, done, roles = draft.full.messages, draft.state.ends, result_roles(draft.settings)
+    start = max(first_reply(draft.full), done.turns)
+    old = [m for m in messages[max(start, done.text) : ends.text] if m.role == "assistant"]
+    old += [m for m in messages[max(start, done.results) : ends.results] if m.role in roles]
+    return sum([max(0, text_tokens(message) - MARKER_TOKENS) for message in old])
+
+
+def _unchanged(draft: Draft) -> int:
+    """About how much of the prompt a checkpoint leaves as it is. The first adds a tool."""
+    ends, messages = draft.state.ends, draft.full.messages
+    if not draft.state.gaps:
+        return 0
+    return max(
+        0, draft.prompt.tokens - total_tokens(messages[min(ends.text, ends.results) or ends.last :])
+    )
+
+
+def _is_due(draft: Draft, offer: pricing.Offer, carry_cost: float) -> bool:
+    # Most conversations end soon, so the first break in a warm cache needs twice the evidence.
+    doublings = draft.state.failures + (draft.is_cached and not draft.state.gaps)
+    # Leaving anything out is a risk, so the first checkpoint must make a real difference.
+    share = 0 if draft.state.gaps else _MIN_FIRST_GAIN_SHARE
+    min_gain = max(draft.settings.min_gain_tokens, share * draft.prompt.tokens)
+    return offer.gain >= min_gain and carry_cost >= offer.price * (1 << doublings)
+
+
+async def _reviewed(
+    draft: Draft, ends: Ends, summary: str, carry_cost_per_token: float, call: float
+) -> Candidate | None:
+    """The checkpoint, if it is still due once it has been written out and priced exactly."""
+    state, size = draft.state, draft.prompt.tokens
+    if size < state.review_at:
         return None
+    candidate = await _candidate(draft, ends, summary)
+    gain, unchanged = size - candidate.prompt.tokens, shared_tokens(draft.prompt, candidate.prompt)
+    offer = pricing.offer(draft.context, size, gain, unchanged, call)
+    if _is_due(draft, offer, carry_cost_per_token * gain):
+        return candidate
+    state.review_at = round(size * _GROWTH_BETWEEN_REVIEWS)
+    return None
 
-    def _order_summary(self, cut: int) -> None:
-        context, state, full = self.context, self.state, self.full
-        start = state.summary.end if state.summary else full.opening_end
-        if state.ordered or cut <= start:
-            return
-        room = max_source_tokens(context)
-        for index in range(start, cut):
-            room -= source_tokens(full.messages[index])
-            if room < 0 and index > start and starts_group(full.messages, index):
-                cut = index
-                break
-        previous = self.texts[state.summary.key] if state.summary else b""
-        source = prefix_digests(full, cut, full.instructions_end)
-        words = self.settings.summary_words
-        key = store_key(context.scope, b"summary", b"%d" % words, previous, source)
-        state.ordered = Summary(key, cut, context.now)
-        # The opening says what the rest is about.
-        turns = full.messages[start if previous else full.instructions_end : cut]
-        self.job_cost = pricing.summary_call_cost(context, self.settings, turns)
-        self.background_job = functools.partial(
-            write_summary, context, key, previous.decode(), turns, words
-        )
 
-    def _cut_under_ceiling(self, cut: int) -> int | None:
-        """Gives up recent turns too, if they alone fill more than half the room.
+async def _lower_to_ceiling(draft: Draft, ends: Ends, recent: int) -> None:
+    """Removes the turns that a summary covers, and orders a summary of those that go next."""
+    full, state, room = draft.full, draft.state, (draft.settings.max_tokens or 0) // 2
+    ends = Ends(text=ends.text, results=recent, turns=ends.text)
+    if ends.turns > state.ends.turns or _gain_at_best(draft, ends) >= room:
+        candidate = await _candidate(draft, ends, _summary_text(draft))
+        if candidate.prompt.tokens < draft.prompt.tokens:
+            _checkpoint(draft, candidate, "the history passed its ceiling")
+    if not draft.is_over_ceiling:
+        return
+    # Recent turns go too, if they alone fill more than half the room.
+    messages, cut = full.messages, recent
+    for index in range(recent + 1, len(messages)):
+        if total_tokens(messages[cut:]) <= room:
+            break
+        if starts_group(messages, index):
+            cut = index
+    covered = max(first_reply(full), ends.text)
+    min_gain = max(room // 2, 0 if state.summary else pricing.summary_tokens(draft.settings))
+    if not state.ordered and total_tokens(messages[covered:cut]) >= min_gain:
+        _order_summary(draft, cut)
+        draft.reason += "; ordered a summary"
 
-        None if there is little to drop, as when the verbatim parts alone pass the ceiling.
-        """
-        messages, room = self.full.messages, (self.settings.max_tokens or 0) // 2
-        for index in range(cut + 1, len(messages) - 2):
-            if total_tokens(messages[cut:]) <= room:
-                break
-            if starts_group(messages, index):
-                cut = index
-        droppable = total_tokens(messages[max(self.state.cut, self.full.opening_end) : cut])
-        return cut if droppable >= room // 2 else None
 
-    async def _checkpoint(self, cut: int, summary: Summary | None, noted: int = 0) -> None:
-        state, full, before = self.state, self.full, self.prompt
-        if not state.has_checkpoint and (last := self.context.inherited):
-            state.last_whole = last.sent_tokens, last.time
-        state.summary = summary or state.summary
-        state.noted = max(state.noted, noted)
-        kept = [at for at in state.kept if at < state.cut]
-        if cut > full.opening_end and (summary or cut > state.cut):
-            state.cut, kept = cut, undroppable(full, cut)
-            text = self.texts[state.summary.key].decode() if state.summary else ""
-            facts = await self._pin(cut, kept, self._room_for_facts(text))
-            state.recap = self._keep(recap_text(text, facts))
-        state.kept = (*kept, *(at for at in undroppable(full, state.noted) if at >= state.cut))
-        still_asked = max(self._last_user(), state.cut)
-        state.recalls = tuple(each for each in state.recalls if each.before >= still_asked)
-        state.summary_carry_cost = state.notes_carry_cost = state.review_at = 0
-        self.prompt = self._lay_out()
-        self._note_break(before)
-
-    def _room_for_facts(self, summary: str) -> int:
-        settings, full = self.settings, self.full
-        if settings.max_tokens is None:
-            return settings.max_pinned_tokens
+async def _candidate(draft: Draft, ends: Ends, summary: str) -> Candidate:
+    full, settings = draft.full, draft.settings
+    room = settings.max_pinned_tokens
+    if ends.turns and settings.max_tokens:
         # A quarter of the ceiling is left free, or every turn would be a checkpoint.
-        verbatim = total_tokens(full.messages[full.instructions_end : full.opening_end])
-        verbatim += total_tokens(full.messages[self.state.cut :]) + pricing.RECAP_FRAME_TOKENS
-        room = settings.max_tokens * 3 // 4 - verbatim - count_tokens(summary)
-        return min(settings.max_pinned_tokens, max(room, settings.max_tokens // 3))
+        whole = total_tokens(full.messages[full.instructions_end : first_reply(full)])
+        whole += total_tokens(full.messages[ends.turns :]) + pricing.QUOTE_FRAME_TOKENS
+        spare = settings.max_tokens * 3 // 4 - whole - count_tokens(summary)
+        room = min(room, max(spare, settings.max_tokens // 3))
+
+    def build() -> Candidate:
+        gaps = write_gaps(full, settings, ends, summary, room)
+        return Candidate(ends, gaps, lay_out(full, gaps, ()))
+
+    old = full.messages[: ends.last]
+    return await offload(unread_bytes(old) + total_tokens(old), build)
+
+
+def _checkpoint(draft: Draft, candidate: Candidate, reason: str) -> None:
+    state = draft.state
+    if not state.gaps and (last := draft.context.inherited):
+        state.last_whole = last.sent_tokens, last.time
+    # The turns quoted for a task that is still going on stay.
+    still_asked = max(draft.last_user, candidate.ends.turns)
+    state.recalls = tuple(r for r in state.recalls if state.gaps and r.before >= still_asked)
+    state.gaps = draft.keep(msgspec.msgpack.encode(candidate.gaps))
+    state.ends, draft.gaps, draft.reason = candidate.ends, candidate.gaps, reason
+    state.summary_carry_cost = state.free_carry_cost = state.review_at = 0
+    draft.switch_to(candidate.prompt)
+    draft.lay_out()
+    draft.context.observer.event(NAME, "checkpoint")
+
+
+def _summary_text(draft: Draft) -> str:
+    return draft.texts[summary.key].decode() if (summary := draft.state.summary) else ""
+
+
+def _collect_summary(draft: Draft) -> bool:
+    """Whether the summary ordered on an earlier turn has now been written."""
+    state = draft.state
+    if (ordered := state.ordered) is None:
+        return False
+    text = draft.texts.get(ordered.key)
+    if text is None and draft.context.now - ordered.ordered_at < WRITING_SECONDS:
+        return False
+    state.ordered = None
+    if text in (None, FAILED):
+        state.count_failure(len(draft.full.messages), _PAUSE_AFTER_FAILED_SUMMARY)
+        return False
+    state.summary = ordered
+    return True
+
+
+def _order_summary(draft: Draft, cut: int) -> None:
+    context, state, full = draft.context, draft.state, draft.full
+    # The first summary reads the opening too, which says what the rest is about.
+    start = state.summary.end if state.summary else full.instructions_end
+    room = max_source_tokens(context)
+    for index in range(start, cut):
+        room -= source_tokens(full.messages[index])
+        if room < 0 and index > max(start, full.opening_end) and starts_group(full.messages, index):
+            cut = index
+            break
+    previous, words = _summary_text(draft), draft.settings.summary_words
+    source = prefix_digests(full, cut, full.instructions_end)
+    key = store_key(context.scope, b"summary", b"%d" % words, previous.encode(), source)
+    state.ordered = Summary(key, cut, context.now)
+    turns = dict(enumerate(full.messages[start:cut], start))
+    draft.job_cost = pricing.summary_call_cost(context, draft.settings, full.messages[start:cut])
+    draft.background_job = functools.partial(write_summary, context, key, previous, turns, words)

@@ -1,29 +1,141 @@
-"""Replaces old turns with a summary and pinned facts, when that pays, and recalls them on demand.
+"""Leaves old assistant text and tool output out of a prompt when that pays, and gives them back.
 
 The forwarded prompt changes only at a checkpoint. In between it grows, so the vendor's cache holds.
 """
 
-from tokenweir_policies.builtin.history.checkpoints import CheckpointingDraft
-from tokenweir_policies.builtin.history.draft import NAME, Draft, is_over_ceiling
+import functools
+import hashlib
+import re
+
+from tokenweir_policies.builtin.history.checkpoints import consider_checkpoint
+from tokenweir_policies.builtin.history.draft import NAME, Draft
+from tokenweir_policies.builtin.history.gaps import MARKER_START
+from tokenweir_policies.builtin.history.layout import continuing
+from tokenweir_policies.builtin.history.recall import (
+    forget_answered_recalls,
+    recall_by_tool,
+    recall_by_words,
+)
 from tokenweir_policies.builtin.history.settings import HistorySettings
-from tokenweir_policies.core.policy import Decision, Policy, PolicyContext
+from tokenweir_policies.builtin.history.state import State, decode_state
+from tokenweir_policies.builtin.history.tool import TOOL_NAME
+from tokenweir_policies.core.conversation import Conversation
+from tokenweir_policies.core.own_tools import tool_obstacle
+from tokenweir_policies.core.policy import Decision, OwnTool, Policy, PolicyContext, ToolRound
+
+_CONTINUES_BY_ID_SECONDS = 86_400
+_DATE_OR_TIME = re.compile(
+    r"\d+(?: ?[AaPp][Mm]\b|st\b|nd\b|rd\b|th\b)?"
+    r"|(?:星期|周)[一二三四五六日天]|[上中下]午|[早晚]上|凌晨"
+    r"|\b(?:(?:Mon|Tues?|Wed(?:nes)?|Thu(?:rs)?|Fri|Sat(?:ur)?|Sun)(?:day)?|Jan(?:uary)?"
+    r"|Feb(?:ruary)?|Mar(?:ch)?|Apr(?:il)?|May|June?|July?|Aug(?:ust)?|Sep(?:tember)?"
+    r"|Oct(?:ober)?|(?:Nov|Dec)(?:ember)?)\b"
+)
 
 
 class History(Policy[HistorySettings]):
     name = NAME
-    purpose = "replaces old turns with a summary and pinned facts, when that pays"
+    purpose = "summarises old assistant text and tool output, when that pays"
     settings_type = HistorySettings
 
     async def on_request(self, context: PolicyContext) -> Decision | None:
         if context.original.options.has_hidden_history:
+            context.store.touch(_continues_by_id_key(context), _CONTINUES_BY_ID_SECONDS)
             return None
-        is_over = is_over_ceiling(context.prompt, self.settings)
-        if context.inherited is None and not is_over:
+        if context.inherited is None:
             return None
-        draft = await CheckpointingDraft.resume(context, self.settings)
-        if not context.is_repeat or (is_over and not draft.state.has_checkpoint):
-            await draft.decide()
-        return draft.decision()
+        state, job = _inherited_state(context), _job_of(context.prompt)
+        if job != (state.job or job):
+            # The same messages overwrite the first job's record, so its state is handed on.
+            kept = state if context.is_repeat else State(job=job)
+            return Decision(context.prompt, "the instructions have changed", kept)
+        state.job = job
+        draft = await self._resume(context, state)
+        if draft.full.is_signed:
+            # A signature binds the prompt as it was sent, so a checkpoint neither begins nor ends.
+            await recall_by_words(draft, may_reopen=False)
+        elif obstacle := await _obstacle(context):
+            draft.reason = obstacle
+            if draft.state.gaps:
+                draft.reopen(obstacle)
+        elif not context.is_repeat:
+            forget_answered_recalls(draft)
+            await consider_checkpoint(draft)
+            await recall_by_words(draft, may_reopen=True)
+        return _decision(draft)
 
     async def reapply(self, context: PolicyContext) -> Decision | None:
-        return (await Draft.resume(context, self.settings)).decision()
+        return _decision(await self._resume(context, _inherited_state(context)))
+
+    async def _resume(self, context: PolicyContext, state: State) -> Draft:
+        keys = state.text_keys()
+        found = await context.store.get_many(keys) if keys else []
+        texts = {key: text for key, text in zip(keys, found, strict=True) if text is not None}
+        awaited = state.ordered.key if state.ordered else None
+        if any(key not in texts and key != awaited for key in keys):
+            context.observer.event(NAME, "checkpoint_lost")
+            state = State(job=state.job)
+        return Draft(context, self.settings, state, texts)
+
+
+def _decision(draft: Draft) -> Decision:
+    serve = functools.partial(_serve, draft)
+    return Decision(
+        draft.prompt,
+        draft.reason,
+        draft.state,
+        draft.reused_tokens,
+        draft.background_job,
+        draft.job_cost,
+        tool=OwnTool(TOOL_NAME, MARKER_START, serve) if draft.state.gaps else None,
+    )
+
+
+async def _serve(draft: Draft, tool_round: ToolRound) -> Decision:
+    draft.background_job, draft.job_cost = None, 0  # the first call has started it
+    await recall_by_tool(draft, tool_round)
+    decision = _decision(draft)
+    if tool_round.text_sent:
+        decision = decision._replace(prompt=continuing(decision.prompt, tool_round.text_sent))
+    if decision.tool and tool_round.is_last:
+        decision = decision._replace(prompt=decision.prompt.with_options(tool_choice="none"))
+    return decision
+
+
+async def _obstacle(context: PolicyContext) -> str | None:
+    """Why the model could not get back what a checkpoint would leave out."""
+    prompt = context.prompt
+    if obstacle := context.tool_obstacle or tool_obstacle(prompt, context.model_info):
+        return obstacle
+    if any(tool.name == TOOL_NAME for tool in prompt.preamble.tools):
+        return f"the app has a tool named {TOOL_NAME}"
+    if prompt.options.thinking_tokens:
+        return "the model's thinking may be bound to the prompt"
+    key = _continues_by_id_key(context)
+    if prompt.options.is_stored and (await context.store.get_many([key]))[0]:
+        return "this caller continues from histories that the vendor stores"
+    return None
+
+
+def _inherited_state(context: PolicyContext) -> State:
+    stored = context.previous_state(NAME)
+    state = decode_state(stored) if stored else State()
+    if state.job is None and state.summary and not state.ordered:
+        # Version 0.1 stored its checkpoint in another form. Its summary makes a new one at once.
+        state.ordered, state.summary = state.summary, None
+    return state
+
+
+def _job_of(prompt: Conversation) -> bytes:
+    """A hash of the instructions without their dates and numbers, since many carry the time."""
+    job = hashlib.sha256()
+    for message in prompt.messages[: prompt.instructions_end]:
+        if (digest := message.derived.get(_job_of)) is None:
+            timeless = _DATE_OR_TIME.sub("", message.text).encode()
+            digest = message.derived[_job_of] = hashlib.sha256(timeless).digest()
+        job.update(digest)
+    return job.digest()[:8]
+
+
+def _continues_by_id_key(context: PolicyContext) -> bytes:
+    return context.scope + b"continues by id"

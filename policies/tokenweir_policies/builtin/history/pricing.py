@@ -1,23 +1,21 @@
 """What a checkpoint would remove, and what it would cost.
 
 Nobody knows how long a conversation will go on. So, like someone who rents skis until the rent
-has reached the price of a pair, `history` checkpoints once the old turns have cost as much as
-the checkpoint will.
+has reached the price of a pair, `history` checkpoints once carrying the old text has cost as much
+as the checkpoint will.
 """
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tokenweir_policies.builtin.history.layout import as_note
 from tokenweir_policies.builtin.history.settings import HistorySettings
 from tokenweir_policies.builtin.history.summary import TOKENS_PER_WORD, source_tokens
 from tokenweir_policies.core.conversation import Conversation, Message, starts_group, total_tokens
 from tokenweir_policies.core.costs import Usage
 from tokenweir_policies.core.policy import PolicyContext
 
-RECAP_FRAME_TOKENS = 50
+QUOTE_FRAME_TOKENS = 50
 _INSTRUCTION_TOKENS = 150
-_MIN_GAIN_SHARE = 0.1
 # The vendor's tokenizer may count less than ours.
 _CACHE_MINIMUM_MARGIN = 1.1
 
@@ -26,7 +24,7 @@ class Offer(NamedTuple):
     carry_cost: float
     """What the tokens that it removes cost this request."""
     price: float
-    is_worthwhile: bool
+    gain: int
 
 
 def latest_cut(context: PolicyContext, settings: HistorySettings, keep_recent: int) -> int:
@@ -53,26 +51,18 @@ def summary_tokens(settings: HistorySettings) -> int:
     return round(settings.summary_words * TOKENS_PER_WORD)
 
 
-def notes_gain(prompt: Conversation, results: Sequence[int]) -> tuple[int, int]:
-    """The tokens that shortening these results removes, and the index of the first to change."""
-    messages = prompt.messages
-    gains = {at: messages[at].tokens - as_note(prompt, messages[at]).tokens for at in results}
-    return sum(gains.values()), next((at for at, gain in gains.items() if gain), len(messages))
-
-
 def summary_call_cost(
     context: PolicyContext, settings: HistorySettings, turns: Sequence[Message]
 ) -> int:
     reading = sum(map(source_tokens, turns)) + summary_tokens(settings) + _INSTRUCTION_TOKENS
     # The call is never repeated, so where the vendor caches it pays for a write and gains nothing.
-    models = context.models.model_info
-    written = reading if models.cache.mode == "automatic" else 0
-    return models.bill(Usage(reading, written=written, output=summary_tokens(settings)))
+    writer = context.models.model_info
+    written = reading if writer.cache.mode == "automatic" else 0
+    return writer.bill(Usage(reading, written=written, output=summary_tokens(settings)))
 
 
 def offer(
     context: PolicyContext,
-    settings: HistorySettings,
     size: int,
     gain: int,
     unchanged: int,
@@ -87,7 +77,7 @@ def offer(
     return Offer(
         carry_cost=max(0, as_it_is - once_settled),
         price=call + max(0, rewritten - once_settled),
-        is_worthwhile=gain >= max(settings.min_gain_tokens, _MIN_GAIN_SHARE * size),
+        gain=gain,
     )
 
 
@@ -103,4 +93,4 @@ def reopening_cost(
     (held, sent_at), cache = last_whole, context.model_info.cache
     if cache.mode != "automatic" or context.now - sent_at > cache.lifetime_seconds:
         held = 0
-    return context.prompt_cost(full.tokens, max(held, full.tokens_before(full.opening_end)))
+    return context.prompt_cost(full.tokens, held)

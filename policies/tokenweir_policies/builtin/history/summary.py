@@ -1,9 +1,9 @@
-"""Has the helper model write a summary, and refuses one that cannot be trusted."""
+"""Has the cheap model write a summary, and refuses one that cannot be trusted."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping
 
-from tokenweir_policies.builtin.history.layout import quote
+from tokenweir_policies.builtin.history.quoting import as_text, full_text, quote_turn, wrap
 from tokenweir_policies.core.conversation import Message
 from tokenweir_policies.core.memo import offload
 from tokenweir_policies.core.policy import PolicyContext
@@ -32,12 +32,6 @@ _CHECKED = re.compile(r"\d|_|@|/.*/")
 _COMPOUND = re.compile(r"\d{1,3}(?:st|nd|rd|th|(?:-[a-z]+)+)")
 
 
-def transcript_line(message: Message, max_chars: int | None = None) -> str:
-    calls = "".join(f" [calls {call.name} {call.arguments}]" for call in message.calls)
-    text = message.text + calls
-    return f"{message.role}: {clip(text, max_chars) if max_chars else text}"
-
-
 def source_tokens(message: Message) -> int:
     return min(message.tokens, _MAX_TURN_CHARS.get(message.role, 0) // 3)
 
@@ -48,7 +42,7 @@ def max_source_tokens(context: PolicyContext) -> int:
 
 
 async def write_summary(
-    context: PolicyContext, key: bytes, previous: str, messages: Sequence[Message], words: int
+    context: PolicyContext, key: bytes, previous: str, turns: Mapping[int, Message], words: int
 ) -> None:
     """Stores a summary, or `FAILED`, under `key`. Of all who try at once, one does the work."""
     if context.is_dry_run:
@@ -58,7 +52,9 @@ async def write_summary(
         return
     if not await context.store.claim(key + b"writing", WRITING_SECONDS):
         return
-    source = await offload(sum(len(m.raw) for m in messages), lambda: _source(previous, messages))
+    source = await offload(
+        sum(len(m.raw) for m in turns.values()), lambda: _source(previous, turns)
+    )
     limit = _MAX_TOKENS_PER_WORD * words + _THINKING_TOKENS
     summary = await context.models.ask("history", _INSTRUCTIONS.format(words=words), source, limit)
     fault = _fault(summary, source, words)
@@ -66,13 +62,18 @@ async def write_summary(
     context.store.put(key, summary.strip().encode() if summary and not fault else FAILED)
 
 
-def _source(previous: str, messages: Sequence[Message]) -> str:
-    lines = [transcript_line(m, _MAX_TURN_CHARS[m.role]) for m in messages if m.role != "system"]
-    parts = [quote("earlier_conversation", "The earlier record:", previous)] * bool(previous)
-    parts.append(quote("quoted_turns", "The new turns:", "\n".join(lines)))
-    return "\n".join(
-        [*parts, "Now write the record: a short summary in your own words, not a transcript."]
+def _source(previous: str, turns: Mapping[int, Message]) -> str:
+    quoted = [
+        quote_turn(at, message, clip(full_text(message), _MAX_TURN_CHARS[message.role]))
+        for at, message in turns.items()
+        if message.role != "system"
+    ]
+    parts = (
+        [wrap("earlier_conversation", "The earlier record:", as_text(previous))] if previous else []
     )
+    parts.append(wrap("quoted_turns", "The new turns:", *quoted))
+    parts.append("Now write the record: a short summary in your own words, not a transcript.")
+    return "\n".join(parts)
 
 
 def _fault(summary: str | None, source: str, words: int) -> str | None:

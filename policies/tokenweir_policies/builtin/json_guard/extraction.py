@@ -1,4 +1,4 @@
-"""Finds the one JSON value in a model's text, and mends its spelling.
+"""Finds the one JSON value in a model's text, and repairs its syntax.
 
 Nothing is ever added: a value that is cut off, or one of several, gives no result.
 """
@@ -33,6 +33,15 @@ _DATA_START = re.compile(
     rf"\[*+\{{{_STRING}:|\[++(?:{_STRING}|-?\d[\d.]*+|true|false|null|\{{\}}|\])[,\]]"
 )
 _TOKENS_TO_TELL = 12
+_OPENING_FENCE = re.compile(r"```\w{0,20}$")
+_LEAD_IN_WORD = re.compile(r"[\u4e00-\u9fff]{1,2}|[\w']+")
+_DOUBT = re.compile(
+    r"n['’]t\b|\b(?:no|not|never|cannot|unable|sorry|apolog\w+|unfortunately|invalid|missing|if"
+    r"|need\w*|please|would|could|might|should|must|try|use|expected|instead|like|such|e\.g"
+    r"|example|sample|template|placeholder|schema)\b|[?？不无没未请需例如若歉]|模板",
+    re.IGNORECASE,
+)
+_MAX_LEAD_IN_WORDS, _MAX_LEAD_IN_CHARS = 9, 100
 _MAX_DEPTH = 200
 _MAX_OPENINGS = 200
 
@@ -40,24 +49,41 @@ _MAX_OPENINGS = 200
 class Found(NamedTuple):
     text: str
     was_repaired: bool
+    start: int
+    end: int
 
 
-def extract(text: str, opening: str = "") -> str | None:
+def extract(text: str, opening: str = "", *, strip_prose: bool = False) -> str | None:
     """The value's text, exactly as written if it was well-formed. `opening` is `{` or `[`."""
     if thinking := _THINKING.match(text):
         text = text[thinking.end() :]
     if (fenced := _WHOLE_FENCE.fullmatch(text)) and is_json(fenced[1]):
         return fenced[1].strip()
-    values = [each for each in _values_in(text) if each.text.startswith(opening)]
+    found = _values_in(text)
+    if not strip_prose and not (len(found) == 1 and _stands_alone(text, found[0])):
+        return None
+    values = [each for each in found if each.text.startswith(opening)]
     # Beside real data, `[1]` is a citation and `{}` a figure of speech.
     telling = [each for each in values if '"' in each.text]
-    values = list(dict.fromkeys(telling or [v for v in values if v.text[0] == "{"] or values))
+    values = telling or [each for each in values if each.text[0] == "{"] or values
+    values = list({each[:2]: each for each in values}.values())
     if len(values) > 1:
         values = [each for each in values if "{" in each.text] or values
-    sound = [each for each in values if not each.was_repaired]
-    if len(sound) == 1 and len(sound[0].text) == max(len(each.text) for each in values):
-        values = sound
+    valid = [each for each in values if not each.was_repaired]
+    if len(valid) == 1 and len(valid[0].text) == max(len(each.text) for each in values):
+        values = valid
     return values[0].text if len(values) == 1 else None
+
+
+def _stands_alone(text: str, value: Found) -> bool:
+    """Only a fence and a short lead-in are around it. More may be a refusal with an example."""
+    lead_in = _OPENING_FENCE.sub("", text[: value.start].strip())
+    return (
+        text[value.end :].strip() in ("", "```")
+        and len(lead_in) < _MAX_LEAD_IN_CHARS
+        and len(_LEAD_IN_WORD.findall(lead_in)) <= _MAX_LEAD_IN_WORDS
+        and not _DOUBT.search(lead_in)
+    )
 
 
 def _values_in(text: str) -> list[Found]:
@@ -69,14 +95,14 @@ def _values_in(text: str) -> list[Found]:
         start = opening.start()
         try:
             position = checking_decoder.raw_decode(text, start)[1]
-            found.append(Found(text[start:position], was_repaired=False))
+            found.append(Found(text[start:position], False, start, position))
             continue
         except RecursionError:
             return []
         except ValueError:
             normalized, end = _normalize(text, start)
         if end is not None and is_json(normalized):
-            found.append(Found(normalized, was_repaired=True))
+            found.append(Found(normalized, True, start, end))
         elif not _DATA_START.match(normalized):
             end = start + 1
         if end is None:

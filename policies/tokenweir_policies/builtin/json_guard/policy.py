@@ -24,7 +24,7 @@ from tokenweir_policies.text.exact_json import is_json
 
 FAILURE_SECONDS = 60
 
-_LOW_TEMPERATURE = 0.3
+_MAX_TEMPERATURE = {"zero_temperature": 0, "low_temperature": 0.3}
 _LIBRARY_REASK = r"validation errors? (?:found|for)|recall the function|correct your json"
 _REASK = {
     "tool": re.compile(rf"^(?:{_LIBRARY_REASK})", re.IGNORECASE),
@@ -62,7 +62,12 @@ class JsonGuardSettings(PolicySettings):
     """The schema for requests that bring none. It implies `expect`."""
     fallback: JsonText | None = None
     """The JSON to give in place of a reply that cannot be repaired."""
-    stop_retries: Literal["low_temperature", "always", "never"] = "low_temperature"
+    strip_prose: bool = False
+    """Takes the one JSON value out of any text. By default only a fence and a short lead-in are
+    stripped, since a longer text may be a refusal that quotes an example."""
+    stop_retries: Literal["zero_temperature", "low_temperature", "always", "never"] = (
+        "zero_temperature"
+    )
     """When a failed request is not sent again for 60 seconds. Low is 0.3 or less."""
     refuse_reasks: bool = False
     """Also stops a request that hands the model its parse error and asks again."""
@@ -93,10 +98,11 @@ class JsonGuard(Policy[JsonGuardSettings]):
         prompt, settings = context.prompt, self.settings
         if not context.expects_json and not prompt.preamble.tools:
             return None
-        if settings.refuse_reasks and _is_reask(prompt):
+        if settings.refuse_reasks and _is_reask(prompt, context.expects_json):
             return self._stop(context, "refused a re-ask", _REASKED)
         if (
             self._stops_retries(context)
+            and not context.wants_fresh_reply
             and (await context.store.get_many([_failure_key(context)]))[0]
         ):
             return self._stop(context, "stopped a retry", _REPEATED)
@@ -105,8 +111,9 @@ class JsonGuard(Policy[JsonGuardSettings]):
 
     def _stops_retries(self, context: PolicyContext) -> bool:
         when, temperature = self.settings.stop_retries, context.original.options.temperature
-        is_low = temperature is not None and temperature <= _LOW_TEMPERATURE
-        return when == "always" or (when == "low_temperature" and is_low)
+        if when in _MAX_TEMPERATURE:
+            return temperature is not None and temperature <= _MAX_TEMPERATURE[when]
+        return when == "always"
 
     def _stop(self, context: PolicyContext, reason: str, refusal: Refusal) -> Decision:
         if self.settings.fallback is None or context.original.options.has_hidden_history:
@@ -142,7 +149,7 @@ class JsonGuard(Policy[JsonGuardSettings]):
         if not context.expects_json:
             return choice
         configured = self.settings.json_schema and self.settings.json_schema.encode()
-        text = _repair_text(
+        text = self._repair_text(
             choice.text, context.original.options.schema or configured or None, choice
         )
         return None if text is None else choice._replace(text=text)
@@ -153,26 +160,33 @@ class JsonGuard(Policy[JsonGuardSettings]):
             return call
         if not self.settings.check_tool_arguments and is_json(call.arguments):
             return call
-        arguments = _repair_text(call.arguments, tool.schema, choice)
+        arguments = self._repair_text(call.arguments, tool.schema, choice)
         return None if arguments is None else call._replace(arguments=arguments)
 
-
-def _repair_text(text: str, schema_text: bytes | None, choice: Choice) -> str | None:
-    schema = schema_of(schema_text) if schema_text else None
-    if not is_json(text):
-        found = None if choice.end == "cut" else extract(text, schema.opening if schema else "")
-        if found is None:
-            return None
-        text = found
-    return schema.coerce(text) if schema else text
+    def _repair_text(self, text: str, schema_text: bytes | None, choice: Choice) -> str | None:
+        schema = schema_of(schema_text) if schema_text else None
+        if not is_json(text):
+            found = (
+                None
+                if choice.end == "cut"
+                else extract(
+                    text, schema.opening if schema else "", strip_prose=self.settings.strip_prose
+                )
+            )
+            if found is None:
+                return None
+            text = found
+        return schema.coerce(text) if schema else text
 
 
 def _failure_key(context: PolicyContext) -> bytes:
     return context.request_key + b"json"
 
 
-def _is_reask(prompt: Conversation) -> bool:
+def _is_reask(prompt: Conversation, expects_json: bool) -> bool:
     *earlier, last = prompt.messages[-2:]
+    if last.role == "user" and not expects_json:
+        return False  # a person may well complain that something failed to parse
     pattern = _REASK.get(last.role)
     follows_reply = bool(earlier) and earlier[0].role in ("assistant", "tool")
     return follows_reply and bool(pattern and pattern.search(last.text, 0, _MAX_REASK_CHARS))

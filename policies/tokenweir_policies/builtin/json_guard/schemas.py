@@ -1,4 +1,4 @@
-"""Checks JSON against a schema, and mends what the schema settles beyond doubt."""
+"""Checks JSON against a schema, and repairs it where the schema leaves no doubt."""
 
 import json
 import re
@@ -56,7 +56,7 @@ class Schema:
             return True  # beyond the checker, which says nothing against the reply
 
     def coerce(self, text: str) -> str | None:
-        """`text` if it is valid, else a valid respelling of it, else None."""
+        """`text` if it is valid, else a valid repair of it, else None."""
         if self.accepts(text):
             return text
         if (value := read_container(text)) is None:
@@ -67,15 +67,15 @@ class Schema:
     def _repair(self, value: Any, schemas: list[Any]) -> Any:
         branches = self._branches(schemas)
         if isinstance(value, dict):
-            return self._mend_object(value, branches)
+            return self._repair_object(value, branches)
         if isinstance(value, list):
             return [
                 self._repair(item, [_item_schema(branch, at) for branch in branches])
                 for at, item in enumerate(value)
             ]
-        return _mend_scalar(value, branches)
+        return _repair_scalar(value, branches)
 
-    def _mend_object(self, value: Node, branches: list[Node]) -> Node:
+    def _repair_object(self, value: Node, branches: list[Node]) -> Node:
         declared = [branch.get("properties", {}) for branch in branches]
         names = {name for properties in declared for name in properties}
         others = [branch.get("additionalProperties") for branch in branches]
@@ -131,7 +131,7 @@ def _item_schema(branch: Node, at: int) -> Any:
     return listed[at] if at < len(listed) else items
 
 
-def _mend_scalar(value: Any, branches: list[Node]) -> Any:
+def _repair_scalar(value: Any, branches: list[Node]) -> Any:
     types = _types(branches)
     choices = [each for branch in branches for each in branch.get("enum", [branch.get("const")])]
     words = [each for each in choices if isinstance(each, str)]
@@ -153,7 +153,7 @@ def _mend_scalar(value: Any, branches: list[Node]) -> Any:
 
 
 def _only_match(given: str, known: list[str]) -> str | None:
-    """`order_id` for `orderId`, if nothing else is spelled so alike."""
+    """`order_id` for `orderId`, if nothing else has so similar a name."""
 
     def folded(word: str) -> str:
         return _WORD_BREAK.sub("", word).casefold()

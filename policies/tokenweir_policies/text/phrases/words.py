@@ -53,8 +53,12 @@ _COURTESY = re.compile(
     r"|请问(?:一下)?|我?想(?:问|知道|了解|咨询)(?:一?下)?|^亲(?=\W)|一下"
 )
 _CLAUSE_END = re.compile(r"[,.;:!?。、~…\n]+")
+# Emoticons and emoji count as words, but for a few friendly ones: a tearful hello is no greeting.
+_UNFRIENDLY = (
+    "(?![👋🙂😊😀😃😄😁😂🤣😉👍🙏👌🌹❤✨🎉🏻-🏿])[\u2600-\u27bf\U0001f000-\U0001faff]|[(](?=\\s|$)"
+)
 # Symbols count as words, so that a sum or a line of code is never mistaken for a greeting.
-_WORD = re.compile(rf"[{CJK}]|[^\W{CJK}]+(?:'[a-z]+)?|[#$%&*+/<=>@\\^`|{{}}\[\]]")
+_WORD = re.compile(rf"[{CJK}]|[^\W{CJK}]+(?:'[a-z]+)?|[#$%&*+/<=>@\\^`|{{}}\[\]]|{_UNFRIENDLY}")
 
 
 def clauses_of(text: str) -> list[Words]:

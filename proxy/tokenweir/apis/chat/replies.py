@@ -8,12 +8,15 @@ from typing import Any
 from msgspec import Raw
 
 from tokenweir.apis.chat.requests import read_calls
+from tokenweir.apis.chat.splicer import ChatSplicer
 from tokenweir.apis.chat.streams import ChatStream, from_events, to_events
-from tokenweir.apis.raw_json import decode_leniently, encode, join_body, read_field
+from tokenweir.apis.raw_json import decode_leniently, encode, join_body, read_field, split_object
 from tokenweir.apis.replies import ReplyDialect
 from tokenweir.apis.requests import parse, read_content
+from tokenweir.apis.usage import add_usage
 from tokenweir_policies.core.conversation import Choice, Conversation
 from tokenweir_policies.core.costs import Usage
+from tokenweir_policies.core.policy import OwnTool
 
 _FINISHED = ("stop", "eos", "tool_calls", "function_call", "end_turn", None)
 
@@ -53,6 +56,16 @@ class ChatReplies(ReplyDialect):
 
     def stream_reader(self, request: Conversation, *, hide_usage: bool) -> ChatStream:
         return ChatStream(hide_usage=hide_usage, choices=request.options.choices)
+
+    def splicer(self, request: Conversation, tool: OwnTool) -> ChatSplicer:
+        return ChatSplicer(tool)
+
+    def without_tool(self, reply: bytes, tool: OwnTool, earlier_usage: Sequence[Any]) -> bytes:
+        if not earlier_usage:
+            return reply
+        fields, has_stand_ins = decode_leniently(split_object, reply)
+        usage = add_usage(read_field(fields, "usage", dict), earlier_usage)
+        return join_body({**fields, "usage": usage}, has_stand_ins)
 
     def from_events(self, events: bytes) -> bytes:
         return from_events(events)

@@ -1,6 +1,7 @@
 """Chat Completions requests, behind the conversation view."""
 
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from tokenweir.apis.raw_json import encode
@@ -34,12 +35,16 @@ class ChatDialect(RequestDialect):
     option_fields = _NEED_THE_MODEL.union(
         CAP_FIELDS,
         "stream n temperature reasoning_effort reasoning verbosity response_format tool_choice "
-        "function_call modalities thinking enable_thinking thinking_budget".split(),
+        "function_call modalities thinking enable_thinking thinking_budget stop store "
+        "mcp_servers".split(),
     )
 
     def question(self, instructions: str, text: str, cap: int, profile: Profile) -> dict[str, Any]:
         messages = [{"role": "system", "content": instructions}, {"role": "user", "content": text}]
         return {"messages": messages, profile.cap_field: cap}
+
+    def _function_tool(self, function: Mapping[str, Any]) -> dict[str, Any]:
+        return {"type": "function", "function": function}
 
     def _read_message(self, raw: bytes) -> Message:
         fields = parse_any_number(raw)
@@ -52,6 +57,7 @@ class ChatDialect(RequestDialect):
             attachments=[fields[name] for name in ("audio", "images") if fields.get(name)],
             calls=read_calls(fields) if role == "assistant" else (),
             call_id=str(fields.get("tool_call_id") or fields.get("name") or ""),
+            name=str(fields.get("name") or ""),
             has_reasoning="reasoning_content" in fields,
             is_signed=role == "assistant" and bool(_SIGNED.search(raw)),
         )

@@ -4,8 +4,8 @@ import re
 from contextlib import suppress
 from typing import Any
 
+from tokenweir.apis.events import EventStream, data_of, parsed_events, split_events
 from tokenweir.apis.raw_json import JSON_ERRORS, decode_leniently, encode, join_body
-from tokenweir.apis.replies import EventStream, data_of, parsed_events, split_events
 from tokenweir.apis.requests import parse
 from tokenweir.apis.usage import read_usage_report
 

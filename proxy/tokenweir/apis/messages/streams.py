@@ -3,7 +3,8 @@
 import re
 from contextlib import suppress
 
-from tokenweir.apis.replies import UNREADABLE, EventStream, parsed_events, split_events
+from tokenweir.apis.events import EventStream, parsed_events, split_events
+from tokenweir.apis.replies import UNREADABLE
 from tokenweir.apis.usage import ReportedUsage
 
 _WRITTEN = re.compile(rb'"(?:text|thinking|partial_json)": ?"((?:[^"\\]++|\\.)*+)')

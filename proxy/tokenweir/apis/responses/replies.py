@@ -12,8 +12,10 @@ from tokenweir.apis.replies import ReplyDialect
 from tokenweir.apis.requests import parse, read_content
 from tokenweir.apis.responses.local_ids import LOCAL
 from tokenweir.apis.responses.requests import CALLS, read_call
+from tokenweir.apis.responses.splicer import ResponsesSplicer, without_tool
 from tokenweir.apis.responses.streams import ResponsesStream, from_events, to_events
 from tokenweir_policies.core.conversation import Choice, Conversation
+from tokenweir_policies.core.policy import OwnTool
 
 # A response repeats these from its request.
 _ECHOED: dict[str, Any] = {
@@ -89,6 +91,13 @@ class ResponsesReplies(ReplyDialect):
 
     def stream_reader(self, request: Conversation, *, hide_usage: bool) -> ResponsesStream:
         return ResponsesStream()
+
+    def splicer(self, request: Conversation, tool: OwnTool) -> ResponsesSplicer:
+        return ResponsesSplicer(tool, is_stored=request.options.is_stored)
+
+    def without_tool(self, reply: bytes, tool: OwnTool, earlier_usage: Sequence[Any]) -> bytes:
+        whole, has_stand_ins = decode_leniently(parse, reply)
+        return join_body(without_tool(whole, tool, earlier_usage), has_stand_ins)
 
     def from_events(self, events: bytes) -> bytes:
         return from_events(events)

@@ -36,6 +36,7 @@ _RESULTS = ("function_call_output", "custom_tool_call_output")
 class ResponsesDialect(RequestDialect):
     messages_field = "input"
     preamble_fields = ("tools", "text")
+    default_options = Options(is_stored=True)
     option_fields = frozenset(_HIDDEN_HISTORY_FIELDS).union(
         "stream max_output_tokens temperature reasoning text tool_choice top_logprobs store".split()
     )
@@ -76,6 +77,10 @@ class ResponsesDialect(RequestDialect):
         # As input items, our instructions would accumulate in a history that the vendor stores.
         wire_role = "(instructions)" if role == "system" else role
         return self._message(encode({"role": wire_role, "content": text}))
+
+    def _function_tool(self, function: Mapping[str, Any]) -> dict[str, Any]:
+        # This API makes a function strict unless told not to, and then no argument is optional.
+        return {"type": "function", **function, "strict": False}
 
     def _split_messages(self, fields: Mapping[str, Raw]) -> list[bytes]:
         items = input_items(fields)
@@ -125,7 +130,7 @@ class ResponsesDialect(RequestDialect):
             verbosity=typed(text.get("verbosity"), str),
             needs_model=bool(values.get("top_logprobs")),
             has_hidden_history=any(values.get(name) for name in _HIDDEN_HISTORY_FIELDS),
-            is_unstored=values.get("store") is False,
+            is_stored=values.get("store") is not False,
             is_deferred=bool(values.get("background")),
         )
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+from tokenweir.apis.events import EventStream, data_of, split_events
 from tokenweir.apis.raw_json import (
     JSON_ERRORS,
     decode_leniently,
@@ -13,7 +14,6 @@ from tokenweir.apis.raw_json import (
     read_field,
     split_object,
 )
-from tokenweir.apis.replies import EventStream, data_of, split_events
 from tokenweir.apis.requests import parse
 from tokenweir.apis.usage import read_usage_report
 from tokenweir.http.errors import ApiError

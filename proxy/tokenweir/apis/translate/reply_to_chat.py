@@ -7,9 +7,10 @@ from typing import Any
 
 from tokenweir.apis.chat.replies import serialize_usage
 from tokenweir.apis.chat.streams import DONE
+from tokenweir.apis.events import parsed_events
 from tokenweir.apis.messages.streams import MessagesStream
 from tokenweir.apis.raw_json import decode_leniently, encode, join_body
-from tokenweir.apis.replies import UNREADABLE, parsed_events
+from tokenweir.apis.replies import UNREADABLE
 from tokenweir.apis.requests import parse
 from tokenweir.apis.usage import read_usage
 from tokenweir.http.errors import ApiError

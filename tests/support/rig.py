@@ -68,6 +68,15 @@ class Rig:
         self.jobs += commit(self.context)
         while self.runs_jobs and self.jobs:
             await self.jobs.pop()()
+        return self._written()
+
+    async def call_own_tool(self, tool_round):
+        """The messages of the next call, after the model has called a policy's tool."""
+        await self.chain.serve_tool(self.context, tool_round)
+        commit(self.context)
+        return self._written()
+
+    def _written(self):
         self.sent = json.loads(encode(DIALECT.write(self.context.prompt, Profile())))
         return self.sent["messages"]
 

@@ -15,12 +15,6 @@ from tokenweir_policies.core.policy import (
 from tokenweir_policies.core.records import store_key
 
 _MIN_KEY_SECONDS = 600
-_PER_TRY = frozenset(
-    "x-stainless-retry-count x-stainless-timeout x-stainless-read-timeout x-request-id "
-    "x-client-request-id x-ms-client-request-id traceparent tracestate b3 x-b3-traceid x-b3-spanid "
-    "x-b3-parentspanid x-amzn-trace-id x-cloud-trace-context sentry-trace cache-control "
-    "pragma".split()
-)
 _CONFLICT = Refusal(
     "idempotency_key_reused", "This Idempotency-Key was already used for a different request."
 )
@@ -50,11 +44,11 @@ class Dedupe(Policy[DedupeSettings]):
         if context.wants_fresh_reply:
             # Whoever asks next should not get an answer that this client has turned down.
             if self._is_repeatable(context):
-                context.store.delete(_share_key(context))
+                context.store.delete(context.exact_request_key)
             return None
         if self._is_repeatable(context):
             rule = DedupeRule(
-                _share_key(context),
+                context.exact_request_key,
                 settings.seconds,
                 settings.linger_seconds,
                 only_if_abandoned=False,
@@ -66,14 +60,14 @@ class Dedupe(Policy[DedupeSettings]):
         # only a call that nobody is waiting for.
         seconds = min(60, settings.seconds)
         rule = DedupeRule(
-            _share_key(context), seconds, settings.linger_seconds, only_if_abandoned=True
+            context.exact_request_key, seconds, settings.linger_seconds, only_if_abandoned=True
         )
         return Decision(context.prompt, "a retry may take over this call", share=rule)
 
     async def on_shadow(self, context: PolicyContext) -> Decision | None:
         if not self._is_repeatable(context) or context.wants_fresh_reply:
             return None
-        if await context.store.claim(_share_key(context) + b"shadow", self.settings.seconds):
+        if await context.store.claim(context.exact_request_key + b"shadow", self.settings.seconds):
             return None
         return Decision(context.prompt, "an identical request came just before", answer="")
 
@@ -85,7 +79,9 @@ class Dedupe(Policy[DedupeSettings]):
             return False
         # Where the vendor holds the history, the same words can be a new turn.
         has_effects = prompt.options.has_side_effects or prompt.options.has_hidden_history
-        return not has_effects and not prompt.preamble.has_hosted_tools
+        if self.settings.scope != "all":
+            has_effects |= prompt.dialect.has_unusual_fields(prompt)
+        return not has_effects and not prompt.has_hosted_tools
 
     async def _is_key_reused(self, context: PolicyContext) -> bool:
         key = store_key(context.scope, b"idempotency", context.request_info.idempotency_key)
@@ -95,10 +91,3 @@ class Dedupe(Policy[DedupeSettings]):
                 key, context.request_key, max(_MIN_KEY_SECONDS, self.settings.seconds)
             )
         return first not in (None, context.request_key)
-
-
-def _share_key(context: PolicyContext) -> bytes:
-    """The body and every header that the vendor will see, but for those that only number a try."""
-    headers = context.request_info.headers.items()
-    seen = sorted([(n, value) for name, value in headers if (n := name.lower()) not in _PER_TRY])
-    return store_key(context.request_key, repr(seen).encode())

@@ -17,7 +17,7 @@ BREVITY = "Answer briefly and directly, with no greeting, apology, recap or clos
 _ROOM_BY_EFFORT = dict(
     zip(get_args(Effort), (0, 1000, 4000, 12_000, 25_000, 40_000, 60_000), strict=True)
 )
-_JSON = re.compile(r'json|\{\s*"', re.IGNORECASE)
+_JSON = re.compile(r"json|\{\s*[\"']|<tool", re.IGNORECASE)
 _USUAL = "medium"
 
 
@@ -104,6 +104,8 @@ class OutputCap(Policy[OutputCapSettings]):
 def _may_be_data(context: PolicyContext) -> bool:
     prompt = context.original
     if prompt.preamble.tools or context.expects_json or prompt.options.has_hidden_history:
+        return True
+    if prompt.options.needs_model or prompt.dialect.has_unusual_fields(prompt):
         return True
     return any(_mentions_json(each) for each in prompt.messages if each.role != "tool")
 

@@ -1,6 +1,5 @@
 """Sends chit-chat, and whatever an app names, to the upstream's cheap model."""
 
-import re
 from typing import Annotated
 
 import regex
@@ -13,14 +12,8 @@ from tokenweir_policies.text.languages import learn_language
 from tokenweir_policies.text.phrases.chit_chat import chit_chat
 from tokenweir_policies.text.phrases.words import MAX_CHARS
 from tokenweir_policies.text.small_talk import SmallTalkSettings, small_talk_obstacle
-from tokenweir_policies.text.user_message import instructions_match, standalone_question, user_text
+from tokenweir_policies.text.user_message import standalone_question, user_text
 
-# Under such instructions, "how are you" is material to work on and not small talk.
-_TREATS_AS_MATERIAL = re.compile(
-    r"\b(?:translat|classif|paraphras|proofread|rewrit|transliterat|annotat|sentiment)"
-    r"|翻译|译成|译为|分类|改写|润色|校对|标注",
-    re.IGNORECASE,
-)
 _CHIT_CHAT = "chit-chat"
 _MAX_MATCHED_CHARS = 2_000
 _REPLY_TOKENS = 50
@@ -89,10 +82,9 @@ class Routing(Policy[RoutingSettings]):
             return None
         if any(pattern.search(words, timeout=PATTERN_SECONDS) for pattern in self._patterns):
             return "a pattern matched"
-        is_chat = settings.chit_chat and self._chit_chat.recognises(words)
-        return (
-            _CHIT_CHAT if is_chat and not instructions_match(prompt, _TREATS_AS_MATERIAL) else None
-        )
+        # Where there are tools, a paraphrase such as "do you have coffee" may be a task.
+        is_chat = self._chit_chat.recognises(words, exactly=bool(prompt.preamble.tools))
+        return _CHIT_CHAT if settings.chit_chat and is_chat else None
 
 
 def _obstacle(context: PolicyContext, cheap: ModelInfo) -> str | None:

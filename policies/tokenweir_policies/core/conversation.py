@@ -64,11 +64,6 @@ class Preamble(NamedTuple):
     tools: tuple[Tool, ...] = ()
     has_marker: bool = False
 
-    @property
-    def has_hosted_tools(self) -> bool:
-        """The vendor may act by itself while it answers, as on a search engine or an MCP server."""
-        return not all(tool.name for tool in self.tools)
-
 
 class Options(NamedTuple):
     """A request's options, apart from its messages. None means the vendor's default."""
@@ -95,6 +90,8 @@ class Options(NamedTuple):
     is_stored: bool = False
     """The vendor keeps this request, and a later one can continue from it by its id."""
     has_stop: bool = False
+    has_inline_tools: bool = False
+    """Some of its messages define tools, which may be hosted ones."""
     has_side_effects: bool = False
     """It asks the vendor to do more than answer: to keep a copy, or to call a server."""
     skips_cache: bool = False
@@ -105,7 +102,7 @@ class Choice(NamedTuple):
 
     text: str
     calls: tuple[ToolCall, ...] = ()
-    end: Literal["finished", "cut", "refused"] = "finished"
+    end: Literal["finished", "cut", "refused", "failed"] = "finished"
 
 
 class Dialect(Protocol):
@@ -125,6 +122,9 @@ class Dialect(Protocol):
         """None if the message has nowhere to carry a marker."""
 
     def keep_tools(self, prompt: "Conversation", names: Collection[str]) -> "Conversation": ...
+
+    def has_unusual_fields(self, prompt: "Conversation") -> bool:
+        """Whether the request has a field that is not known to leave tool calls alone."""
 
     def add_tool(self, prompt: "Conversation", function: Mapping[str, Any]) -> "Conversation":
         """Offers one more function, after the client's own."""
@@ -187,6 +187,11 @@ class Conversation:
         return len(self.messages)
 
     @property
+    def instructions(self) -> list[Message]:
+        """Every system message, wherever it stands."""
+        return [message for message in self.messages if message.role == "system"]
+
+    @property
     def opening_end(self) -> int:
         """The index just after the first user message."""
         for index, message in enumerate(self.messages):
@@ -197,6 +202,12 @@ class Conversation:
     @property
     def is_signed(self) -> bool:
         return any(map(attrgetter("is_signed"), self.messages))
+
+    @property
+    def has_hosted_tools(self) -> bool:
+        """The vendor may act by itself while it answers, as on a search engine or an MCP server."""
+        is_listed = not all(tool.name for tool in self.preamble.tools)
+        return is_listed or self.options.has_inline_tools
 
     @property
     def has_tool_results(self) -> bool:

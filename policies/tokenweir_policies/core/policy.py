@@ -14,6 +14,12 @@ from tokenweir_policies.core.records import Record, store_key
 
 Mode = Literal["enforce", "shadow", "off"]
 
+_PER_TRY = frozenset(
+    "x-stainless-retry-count x-stainless-timeout x-stainless-read-timeout x-request-id "
+    "x-client-request-id x-ms-client-request-id traceparent tracestate b3 x-b3-traceid x-b3-spanid "
+    "x-b3-parentspanid x-amzn-trace-id x-cloud-trace-context sentry-trace cache-control "
+    "pragma x-datadog-trace-id x-datadog-parent-id x-correlation-id cf-ray x-request-start".split()
+)
 _NO_CACHE = re.compile(r"no-cache|no-store|max-age=0+\b", re.IGNORECASE)
 
 
@@ -150,8 +156,6 @@ class ToolRound(NamedTuple):
 
     arguments: Sequence[str]
     """Of each call."""
-    text_sent: str
-    """What the client has already received of a streamed reply."""
     is_last: bool
     """The next reply must be the answer."""
 
@@ -161,7 +165,7 @@ class OwnTool(NamedTuple):
 
     name: str
     placeholder: str
-    """A reply that begins with this has copied the policy's marker, and counts as a call."""
+    """A reply that holds this has copied the policy's marker, and counts as a call."""
     serve: Callable[[ToolRound], Awaitable["Decision"]]
     """Gives the policy's decision for the next call to the vendor."""
 
@@ -297,6 +301,15 @@ class PolicyContext:
                 self.scope, b"request", self.request_info.route, self.request_info.body
             )
         return self._request_key
+
+    @property
+    def exact_request_key(self) -> bytes:
+        """Also covers the headers that the vendor will see, but for those that number a try."""
+        headers = self.request_info.headers.items()
+        seen = sorted(
+            [(n, value) for name, value in headers if (n := name.lower()) not in _PER_TRY]
+        )
+        return store_key(self.request_key, repr(seen).encode())
 
     @property
     def likely_reused_tokens(self) -> int:

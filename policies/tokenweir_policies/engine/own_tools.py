@@ -9,8 +9,9 @@ MAX_ROUNDS = 2
 """How often one request serves the tool. The last time, the policy must give all that it has."""
 
 
-def calls_of(tool: OwnTool, choices: Sequence[Choice]) -> list[str]:
-    """The arguments of each call."""
-    if any(choice.text.lstrip().startswith(tool.placeholder) for choice in choices):
-        return [""]
-    return [call.arguments for choice in choices for call in choice.calls if call.name == tool.name]
+def calls_of(tool: OwnTool, choices: Sequence[Choice], *, reads_text: bool = True) -> list[str]:
+    """The arguments of each call. Weak models put a prefix on the name, or write it as text."""
+    calls = [c.arguments for each in choices for c in each.calls if c.name.endswith(tool.name)]
+    if calls or not reads_text:
+        return calls
+    return ["" for each in choices if tool.name in each.text or tool.placeholder in each.text]

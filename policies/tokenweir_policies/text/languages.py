@@ -27,6 +27,15 @@ _LANGUAGE_NAME = re.compile(
     r"|Ukrainian|Urdu|Vietnamese|Deutsch|Fran[cç]ais|Espa[nñ]ol|Italiano)\b|[德法日韩俄泰粤牙伯利南][语文]",
     re.IGNORECASE,
 )
+_FORBIDDEN = re.compile(
+    r"(?:\b(?:never|not)\b|n['’]t|不要|禁止|不得|勿)[^.,;。，；\n]{0,20}?(?:English|Chinese|[英中][语文])"
+)
+# Other scripts and accents, traditional characters, and a language or locale that we cannot name.
+_THIRD_LANGUAGE = re.compile(
+    r"[ß-öø-ɏ\u0370-\u0e7f\u3040-\u30ff\uac00-\ud7af們這請說為麼體務]|\b(?!en|zh-CN)[a-z]{2}[-_][A-Z]{2}\b"
+    r"|\b(?:[Aa]nswer|[Rr]eply|[Rr]espond|[Ww]rite|[Ss]peak)s? (?:only )?in "
+    r"(?!English|Chinese|Mandarin|Simplified|Markdown)[A-Z][a-z]|\b(?:Sprache|idioma|langue|lingua)\b"
+)
 
 
 def has_chinese(text: str) -> bool:
@@ -43,26 +52,32 @@ async def app_speaks(context: PolicyContext, language: Language) -> bool:
 def learn_language(context: PolicyContext) -> None:
     """From the model's last reply, if the request holds one."""
     messages = context.original.messages
-    if len(messages) - 2 >= context.original.opening_end and messages[-2].role == "assistant":
-        language = _language_of(messages[-2])
-        if language and language not in _languages_of_instructions(context):
-            context.store.touch(_learned_key(context, language), _LEARNED_SECONDS)
+    if len(messages) - 2 < context.original.opening_end or messages[-2].role != "assistant":
+        return
+    language, known = _language_of(messages[-2]), _languages_of_instructions(context)
+    # One reply in English does not make an English desk of one that is set up for a third language.
+    if language and known and language not in known:
+        context.store.touch(_learned_key(context, language), _LEARNED_SECONDS)
 
 
 def _languages_of_instructions(context: PolicyContext) -> set[str | None]:
-    """Those that they name, else the one that they are written in. Any, if there are none."""
-    prompt = context.original
-    if not (instructions := prompt.messages[: prompt.instructions_end]):
+    """Those that they name, else the one that they are written in. None beside a third language."""
+    if not (instructions := context.original.instructions):
         return {"en", "zh"}
-    named = set[str | None]().union(*map(_named_in, instructions))
-    return set() if None in named else named or {_language_of(instructions[0])}
+    found = set[str | None]().union(*map(_named_in, instructions)) or {
+        _language_of(instructions[0])
+    }
+    return set() if None in found else found
 
 
 def _named_in(message: Message) -> set[str | None]:
     """None stands for any third language."""
     named: set[str | None] | None = message.derived.get(_named_in)
     if named is None:
-        named = {found.lastgroup for found in _LANGUAGE_NAME.finditer(message.text)}
+        text = _FORBIDDEN.sub("", message.text)
+        named = {found.lastgroup for found in _LANGUAGE_NAME.finditer(text)}
+        if _THIRD_LANGUAGE.search(text):
+            named.add(None)
         message.derived[_named_in] = named
     return named
 

@@ -12,12 +12,13 @@ _FILE_WORDS = frozenset(
 )
 _SHELL_WORDS = frozenset(
     "bash sh shell powershell terminal console cmd command commands exec script stdout "
-    "python repl interpreter grep".split()
+    "python repl interpreter grep ssh kubectl docker 命令".split()
 )
 _INSTRUCTION_WORDS = frozenset(
     "skill skills plan plans planner planning todo todos todowrite todoread instruction "
     "instructions rule rules policy policies guideline guidelines guidance playbook runbook sop "
-    "prompt prompts memory memories ask human clarify clarification".split()
+    "prompt prompts memory memories ask human clarify clarification question questions input "
+    "feedback approval elicit elicitation".split()
 )
 _INSTRUCTION_WORDS_ZH = ("技能", "计划", "规则", "指令")
 _INSTRUCTION_FILE = re.compile(
@@ -25,7 +26,7 @@ _INSTRUCTION_FILE = re.compile(
     r"|instructions)\.(?:mdc?|txt)\b|\.(?:cursor|cline|windsurf)rules\b|\b(?:skills|rules)/"
 )
 _MAX_PATH_CHARS = 500
-_NAME_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|文件")
+_NAME_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|文件|命令")
 _ARGUMENT_NAME = re.compile(r'"([^"\\]{1,40})"\s*:')
 _JSON_FILE = re.compile(r"\.(?:json[lc5]?|ipynb|geojson|lock|har|map)\b", re.IGNORECASE)
 _PROGRAM_ARGUMENT = re.compile(r'"(?:code|source)"\s*:\s*"[^"]{0,200}(?:\(|\\n)')

@@ -94,7 +94,7 @@ def is_opening(prompt: Conversation) -> bool:
 
 
 def instructions_match(prompt: Conversation, pattern: re.Pattern[str]) -> bool:
-    for message in prompt.messages[: prompt.instructions_end]:
+    for message in prompt.instructions:
         if (found := message.derived.get(pattern)) is None:
             found = message.derived[pattern] = bool(pattern.search(message.text))
         if found:

@@ -2,9 +2,11 @@
 
 import dataclasses
 import hashlib
+import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from typing import Any, ClassVar, TypeVar, cast
 
 import msgspec
@@ -45,6 +47,16 @@ _MARKER = Raw(b'{"type":"ephemeral"}')
 _HAS_MARKER = re.compile(rb'"(?:cache_control|prompt_cache_breakpoint)"\s*:\s*\{')
 _THINKING_PARTS = ("thinking", "redacted_thinking", "refusal")
 _TOOL_LISTS = ("tools", "functions")
+_USUAL_FIELDS = frozenset(
+    "model messages input instructions tools tool_choice parallel_tool_calls response_format text "
+    "temperature top_p top_k min_p seed frequency_penalty presence_penalty repetition_penalty n "
+    "max_tokens max_completion_tokens max_output_tokens stop logprobs top_logprobs modalities "
+    "reasoning reasoning_effort verbosity thinking enable_thinking thinking_budget include "
+    "stream stream_options user safety_identifier metadata client_metadata store service_tier "
+    "truncation provider usage inference_geo cache_control prompt_cache_key prompt_cache_options "
+    "prompt_cache_retention".split()
+)
+_EMPTY_VALUES = (b"null", b"false", b"[]", b"{}")
 _NEED_TOOLS = ("tool_choice", "parallel_tool_calls", "function_call")
 
 parse = msgspec.json.Decoder().decode
@@ -194,6 +206,10 @@ class RequestDialect(ABC):
             fields = {name: raw for name, raw in fields.items() if name not in _NEED_TOOLS}
         return dataclasses.replace(prompt, fields=fields, preamble=self._preamble(fields))
 
+    def has_unusual_fields(self, prompt: Conversation) -> bool:
+        unusual = prompt.fields.keys() - _USUAL_FIELDS
+        return any(bytes(prompt.fields[name]) not in _EMPTY_VALUES for name in unusual)
+
     def add_tool(self, prompt: Conversation, function: Mapping[str, Any]) -> Conversation:
         listed = read_field(prompt.fields, "tools", list[Raw]) or []
         fields = {**prompt.fields, "tools": Raw(encode([*listed, self._function_tool(function)]))}
@@ -281,7 +297,8 @@ def _read_tool(raw: Raw) -> Tool:
     is_function = read_field(fields, "type", str) in ("function", None)
     inner = read_field(fields, "function" if is_function else "custom", dict[str, Raw]) or fields
     schema = bytes(inner.get("parameters", b"{}")) if is_function else None
-    return Tool(read_field(inner, "name", str) or "", schema)
+    is_clients = is_function or read_field(fields, "type", str) == "custom"
+    return Tool(read_field(inner, "name", str) or "" if is_clients else "", schema)
 
 
 def build_message(
@@ -336,6 +353,14 @@ def typed(value: Any, kind: type[T]) -> T | None:
     return value if type(value) is kind else None
 
 
+def count_of(value: Any) -> int | None:
+    """A positive count in any form that a lenient vendor takes: 100, 100.0 or "100"."""
+    with suppress(TypeError, ValueError, OverflowError):
+        if type(value) is not bool and (count := math.ceil(float(value))) > 0:
+            return value if type(value) is int else count
+    return 2**63 if type(value) is int and value > 0 else None
+
+
 def mapping(value: Any) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
@@ -357,6 +382,7 @@ def shared_options(values: dict[str, Any], output_format: dict[str, Any]) -> Opt
         is_stream=values.get("stream") is True,
         temperature=temperature if type(temperature) in (int, float) else None,
         effort=typed(mapping(values.get("reasoning")).get("effort"), str),
+        needs_model=output_format.get("type") not in (None, "text", "json_object", "json_schema"),
         wants_json=output_format.get("type") in ("json_object", "json_schema"),
         schema=encode(schema) if isinstance(schema, dict) else None,
         tool_choice=mode if mode in ("auto", "none") else "required",

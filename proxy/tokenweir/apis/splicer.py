@@ -16,11 +16,15 @@ from tokenweir_policies.core.policy import OwnTool
 
 Json = dict[str, Any]
 
+_CALL_AS_TEXT = "<tool_call>"
+
 
 class Kind(Enum):
     TEXT = auto()
     THOUGHT = auto()
     """Reasoning that is only shown, and is never sent back to the vendor."""
+    SIGNED = auto()
+    """Reasoning that is bound to the prompt of its call."""
     CALL = auto()
     END = auto()
     OTHER = auto()
@@ -43,8 +47,10 @@ class StreamSplicer(ABC):
         self.text_sent = ""
         self._earlier_usage: Sequence[Json] = ()
         self._held: list[tuple[Kind, Event]] = []
+        self._signed: list[tuple[Kind, Event]] = []
         self._held_text = ""
-        self._has_text = self._holds_rest = False
+        self.has_sent_text = self._holds_rest = self._continues_text = False
+        """These three are about the current call."""
 
     @abstractmethod
     def _classify(self, event: Event) -> tuple[Kind, str]:
@@ -63,6 +69,11 @@ class StreamSplicer(ABC):
         passed: list[bytes] = []
         for event in map(_read, filter(bytes.strip, split_events(events))):
             kind, text = self._classify(event)
+            if kind is Kind.SIGNED:
+                # The client will never resend the prompt of a call that continues a text.
+                if not self._continues_text:
+                    self._signed.append((kind, event))
+                continue
             self._held.append((kind, event))
             self._held_text += text
             if self._may_pass(kind):
@@ -73,24 +84,27 @@ class StreamSplicer(ABC):
         """The rest of the last call. A broken stream's tool calls may be ours, and are dropped."""
         if has_failed:
             self._held = [(kind, event) for kind, event in self._held if kind is not Kind.CALL]
+        end = next((at for at, (kind, _) in enumerate(self._held) if kind is not Kind.OTHER), 0)
+        self._held[end:end] = self._signed
         return self._flush()
 
     def next_call(self, earlier_usage: Sequence[Json]) -> bytes:
         """Drops what this call still holds, since another call will give the answer."""
         last = self._end_call([event for _, event in self._held])
         self._earlier_usage = earlier_usage
-        self._held, self._held_text = [], ""
-        self._has_text = self._holds_rest = False
+        self._held, self._signed, self._held_text = [], [], ""
+        self._continues_text = bool(self.text_sent)
+        self.has_sent_text = self._holds_rest = False
         return last
 
     def _may_pass(self, kind: Kind) -> bool:
         self._holds_rest |= kind in (Kind.CALL, Kind.END)
-        if self._holds_rest or self._has_text:
+        if self._holds_rest or self.has_sent_text:
             return not self._holds_rest
-        text, placeholder = self._held_text.lstrip(), self._tool.placeholder
-        self._holds_rest = text.startswith(placeholder)
-        self._has_text = not self._holds_rest and not placeholder.startswith(text)
-        return self._has_text or (kind is Kind.THOUGHT and not text)
+        text, openings = self._held_text.lstrip(), (self._tool.placeholder, _CALL_AS_TEXT)
+        self._holds_rest = text.startswith(openings)
+        self.has_sent_text = not self._holds_rest and not any(o.startswith(text) for o in openings)
+        return self.has_sent_text or (kind is Kind.THOUGHT and not text)
 
     def _flush(self) -> bytes:
         held, self._held = self._held, []

@@ -26,7 +26,6 @@ _SMALL_TALK = {"opening_only": True, "languages": "known"}
 
 # It must suit every desk, so it changes no prompt in a way that the defaults would not.
 _SUPPORT = {
-    "dedupe": {"scope": "all"},
     "intents": {
         **_SMALL_TALK,
         "answers": {

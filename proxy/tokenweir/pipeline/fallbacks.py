@@ -135,12 +135,14 @@ class Fallbacks:
         return True
 
     async def _withdraw_own_tool(self, failure: Failure) -> bool:
-        """For a model that refuses the tool that a policy added. Some servers say so with a 500."""
+        """For a model that refuses the tool that a policy added, with whatever status."""
         offered = self._prompt.context.own_tool
         if offered is None or isinstance(failure, ApiError) or self._is_tool_withdrawn:
             return False
         names_tools = _ABOUT_TOOLS.search(failure.body or b"")
-        if failure.status not in _REFUSALS and not (names_tools and failure.status in (404, 500)):
+        if failure.status not in _REFUSALS and not (
+            names_tools and failure.status not in (401, 429)
+        ):
             return False
         self._is_tool_withdrawn = True
         self._rejected_rewrite, self._is_tool_blamed = offered[0], bool(names_tools)

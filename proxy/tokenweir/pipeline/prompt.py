@@ -16,6 +16,7 @@ from tokenweir.upstreams.upstream import Upstream
 from tokenweir.vendors.profiles import CAP_FIELDS
 from tokenweir_policies.core.conversation import Conversation
 from tokenweir_policies.core.costs import Usage
+from tokenweir_policies.core.own_tools import continuing
 from tokenweir_policies.core.policy import PolicyContext, RequestInfo, ToolRound
 from tokenweir_policies.engine import chain, registry
 from tokenweir_policies.engine.savings import expected_usage
@@ -43,6 +44,8 @@ class Prompt:
                 self._skip, self._in_shadow = registry.NAMES, registry.RUN_IN_HOLDOUT
         self.context = self._new_context(original)
         self.dry_run: PolicyContext | None = None
+        self._tool_round: ToolRound | None = None
+        self._text_sent = ""
         self.usage_request: Mapping[str, Raw] = {}
         """Set if the proxy, and not the client, asks for the stream's usage."""
         self.cap_field: str | None = None
@@ -54,6 +57,8 @@ class Prompt:
         if paused:
             self._skip |= registry.REWRITE_PROMPT if REWRITES in paused else paused & registry.NAMES
         await self._chain.run(context, self._skip, self._in_shadow)
+        if self._tool_round and context.own_tool:  # a fallback has started the policies again
+            await self._chain.serve_tool(context, self._tool_round, self._skip)
         self.dry_run = await self._chain.dry_run(context, self._skip)
         if (
             self.original.options.is_stream
@@ -62,10 +67,10 @@ class Prompt:
         ):
             self.usage_request = self.dialect.replies.usage_request(self.parsed.fields)
 
-    async def serve_tool(self, tool_round: ToolRound) -> None:
+    async def serve_tool(self, tool_round: ToolRound, text_sent: str) -> None:
+        """`text_sent` is what the client already has of a streamed reply."""
+        self._tool_round, self._text_sent = tool_round, text_sent
         await self._chain.serve_tool(self.context, tool_round, self._skip)
-        # Stored now, so that a fallback or the client's retry inherits what the model asked for.
-        chain.commit(self.context)
 
     async def run_without(self, policy: str) -> None:
         self._skip |= {policy}
@@ -86,6 +91,8 @@ class Prompt:
 
     def body(self) -> bytes:
         prompt = self.context.prompt
+        if self._text_sent:
+            prompt = continuing(prompt, self._text_sent)
         is_unchanged = prompt is self.original
         if is_unchanged and not self.usage_request:
             return self.request.body

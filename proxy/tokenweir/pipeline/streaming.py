@@ -76,6 +76,8 @@ class ClientStream:
     async def _splice(self, splicer: StreamSplicer) -> bool:
         attempt, stream, rounds, received = self._attempt, self._stream, self._rounds, bytearray()
         written_at = time.monotonic()
+        if self._prompt.request.caller.app.settings.deadline:
+            await self._write(_KEEP_ALIVE)  # the deadline is for the start of the stream
         async with aclosing(attempt.read_events(stream, received)) as arriving:
             async for events in arriving:
                 if passed := splicer.feed(events):
@@ -93,7 +95,10 @@ class ClientStream:
         calls = (
             []
             if has_failed
-            else rounds.calls_in(lambda: self._replies.from_events(bytes(received)))
+            else rounds.calls_in(
+                lambda: self._replies.from_events(bytes(received)),
+                is_text_sent=splicer.has_sent_text,
+            )
         )
         if calls:
             await rounds.serve(attempt, calls, splicer.text_sent)

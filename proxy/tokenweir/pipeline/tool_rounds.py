@@ -30,7 +30,7 @@ class ToolRounds:
             self._policy, self._tool = offered
         return self._tool
 
-    def calls_in(self, reply: Callable[[], bytes]) -> list[str]:
+    def calls_in(self, reply: Callable[[], bytes], *, is_text_sent: bool = False) -> list[str]:
         """The arguments of each call of the tool. Empty if the reply is the answer."""
         if (tool := self.tool) is None:
             return []
@@ -38,9 +38,12 @@ class ToolRounds:
             choices = self._prompt.dialect.replies.choices(reply())
         except UNREADABLE:
             return []
-        calls = calls_of(tool, choices)
-        if calls and (self.count == MAX_ROUNDS or not self._prompt.context.own_tool):
-            message = "The model kept calling a tool that it was not offered, and gave no answer."
+        may_call = self.count < MAX_ROUNDS and self._prompt.context.own_tool is not None
+        calls = calls_of(tool, choices, reads_text=may_call and not is_text_sent)
+        if calls and not may_call:
+            message = (
+                "The model kept asking for earlier turns that it already had, and gave no answer."
+            )
             raise ApiError(502, "upstream_no_answer", message)
         return calls
 
@@ -50,7 +53,7 @@ class ToolRounds:
         self.count += 1
         self.reported_usage.append(attempt.usage_report.reported or {})
         self._charges.append(self._entry.take_charge())
-        await self._prompt.serve_tool(ToolRound(calls, text_sent, self.count == MAX_ROUNDS))
+        await self._prompt.serve_tool(ToolRound(calls, self.count == MAX_ROUNDS), text_sent)
 
     def book(self) -> None:
         """Adds the rounds to the entry. Going direct would not have made them."""

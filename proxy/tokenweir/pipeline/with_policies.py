@@ -22,7 +22,7 @@ from tokenweir.pipeline.review import Reviewer
 from tokenweir.pipeline.singleflight import Result
 from tokenweir.pipeline.streaming import ClientStream
 from tokenweir.pipeline.tool_rounds import ToolRounds
-from tokenweir.upstreams.response import UpstreamResponse, broke_off
+from tokenweir.upstreams.response import UpstreamResponse
 from tokenweir_policies.core.costs import Usage
 from tokenweir_policies.core.memo import offload_scan
 from tokenweir_policies.core.policy import Decision
@@ -96,7 +96,8 @@ class Responder:
         """False if the model called the proxy's own tool, so that another call must follow."""
         response = await (self._send_by(deadline) if deadline else self._fallbacks.send())
         if writer.is_open and (response.status != 200 or not response.is_stream):
-            raise broke_off(response.upstream)
+            message = f"The upstream answered {response.status} when asked to continue its reply."
+            raise ApiError(502, "upstream_error", message)
         if response.status != 200 or (attempt := self._fallbacks.attempt) is None:
             self._entry.outcome = "upstream_error"
             writer.send(response.status, response.headers, response.body or b"")
@@ -166,7 +167,8 @@ class Responder:
                 self._replies.from_events(body) if self._stream else body
             )
             return bool(choices) and all(
-                (each.text.strip() or each.calls) and each.end != "refused" for each in choices
+                (each.text.strip() or each.calls) and each.end in ("finished", "cut")
+                for each in choices
             )
         return False
 

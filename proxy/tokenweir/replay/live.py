@@ -176,8 +176,6 @@ async def _answer_with_policies(
     for number in range(1, MAX_ROUNDS + 1):
         if not context.own_tool or not (calls := calls_of(context.own_tool[1], given)):
             break
-        await simulator.chain_of(case).serve_tool(
-            context, ToolRound(calls, "", number == MAX_ROUNDS)
-        )
+        await simulator.chain_of(case).serve_tool(context, ToolRound(calls, number == MAX_ROUNDS))
         given = await vendor.answer(upstream, case.api, context.prompt)
     return (await chain.review(context, given, can_edit=True))[0]

@@ -23,13 +23,15 @@ def call_of(name, /, **arguments):
     return calling(name, arguments, id=f"call_{name}")["tool_calls"][0]
 
 
-def reply(text=None, *calls, breaks_off=False):
+def reply(text=None, *calls, breaks_off=False, signed=None):
     async def answer(request, body):
         finish = "tool_calls" if calls else "stop"
         if not body.get("stream"):
             return web.json_response(completion(text, finish=finish, tool_calls=calls or None))
         response, own = await open_stream(request), {"id": f"chatcmpl-{len(body['messages'])}"}
         deltas = [{"role": "assistant"}, *({"content": char} for char in text or "")]
+        if signed:
+            deltas.insert(1, {"reasoning_details": [{"signature": signed}]})
         deltas += [{"tool_calls": [call | {"index": at}]} for at, call in enumerate(calls)]
         for delta in deltas:
             await response.write(event(choices=[{"index": 0, "delta": delta}], **own))
@@ -126,8 +128,16 @@ async def test_a_model_that_never_answers_gives_an_error(ask, stream):
 
 
 @streamed_or_not
-async def test_a_reply_that_copies_the_marker_counts_as_a_call(ask, stream):
-    whole = await ask(reply("[Left out: turn 33]"), reply("[1] Biscuit."), stream=stream)
+@pytest.mark.parametrize(
+    "first",
+    [
+        reply("[Left out: turn 33]"),
+        reply(f'<tool_call>{{"name": "{RECALL}"}}</tool_call>'),
+        reply(None, call_of(f"functions.{RECALL}")),
+    ],
+)
+async def test_a_copied_marker_or_a_garbled_call_counts_as_a_call(ask, stream, first):
+    whole = await ask(first, reply("[1] Biscuit."), stream=stream)
     assert message_of(whole)["content"] == "[1] Biscuit."
 
 
@@ -139,12 +149,25 @@ async def test_a_failed_second_call_gives_its_status_and_the_first_is_paid(ask, 
 
 async def test_a_failure_after_text_has_been_streamed_is_an_error_event(ask):
     whole = await ask(reply("Well. ", call_of(RECALL)), failing(429), stream=True)
-    assert whole["error"]["code"] == ask.entry.outcome == "upstream_broke_off"
+    assert whole["error"]["code"] == ask.entry.outcome == "upstream_error"
 
 
 async def test_a_stream_that_breaks_inside_the_call_does_not_show_it(ask):
     whole = await ask(reply("Well. ", call_of(RECALL), breaks_off=True), stream=True)
     assert whole["error"]["code"] == "upstream_broke_off"
+
+
+@pytest.mark.parametrize(("text", "signatures"), [(None, ["second"]), ("Well. ", [])])
+async def test_only_thinking_that_fits_the_next_prompt_reaches_the_client(ask, text, signatures):
+    answers = reply(text, call_of(RECALL), signed="first"), reply("Biscuit.", signed="second")
+    details = message_of(await ask(*answers, stream=True)).get("reasoning_details", [])
+    assert [each["signature"] for each in details] == signatures
+
+
+async def test_a_fallback_still_continues_the_text(ask):
+    answers = reply("Well. ", call_of(RECALL, turns=[5])), failing(400), reply("Biscuit.")
+    await ask(*answers, stream=True)
+    assert ask.sent[2]["messages"][:-1] == [*REQUEST, assistant("Well. ")]
 
 
 async def test_a_buffered_stream_is_joined_too(ask):
@@ -164,7 +187,7 @@ async def test_both_calls_count_against_a_budget(ask):
     assert spent >= (len(requests_of(MESSAGES)) + 2) * CALL_COST
 
 
-@pytest.mark.parametrize("status", [400, 404, 500])
+@pytest.mark.parametrize("status", [400, 403, 404, 500])
 async def test_a_vendor_that_refuses_the_tool_gets_the_whole_history_from_then_on(
     ask, vendor, status
 ):

@@ -15,6 +15,8 @@ VERSION = 2
 """Version 1 dropped colour codes and did not label tables. It is kept for the results of a
 conversation that began under it, since signed thinking binds them as they were first sent."""
 
+# Left as escapes, so that the model can still see them.
+_INVISIBLE = re.compile("[\xa0\xad\u200b\u200e\u200f\u2028-\u202f\u2060-\u2069\ufeff]")
 _COLOUR = re.compile(r"\x1b\[[0-9;:]*[mK]")
 # How Python prints an MCP text block, which is what many agents hand to the model.
 _PRINTED_RESULT = re.compile(r"(?:CallToolResult\()?(?:meta=None,? content=)?\[TextContent\(")
@@ -81,7 +83,10 @@ def _compact_json(text: str, is_labelled: bool) -> str | None:
     value = _unwrap_text_blocks(value)
     with contextlib.suppress(AmbiguousError):
         value = tabulate(value, is_labelled=is_labelled)
-    return write(value)
+    written = write(value)
+    return (
+        _INVISIBLE.sub(lambda char: f"\\u{ord(char[0]):04x}", written) if is_labelled else written
+    )
 
 
 def _minify_cut_off(text: str, may_unwrap: bool = True) -> str | None:

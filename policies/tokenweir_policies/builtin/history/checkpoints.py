@@ -7,9 +7,9 @@ import msgspec
 
 from tokenweir_policies.builtin.history import pricing
 from tokenweir_policies.builtin.history.draft import NAME, Draft, shared_tokens
-from tokenweir_policies.builtin.history.facts import unread_bytes
 from tokenweir_policies.builtin.history.gaps import MARKER_TOKENS, Gaps, text_tokens, write_gaps
 from tokenweir_policies.builtin.history.layout import lay_out
+from tokenweir_policies.builtin.history.names import unread_bytes
 from tokenweir_policies.builtin.history.recall import expected_recall_cost
 from tokenweir_policies.builtin.history.selection import first_reply, result_roles, results_end
 from tokenweir_policies.builtin.history.state import Ends, Summary
@@ -112,7 +112,7 @@ async def _checkpoint_if_free(draft: Draft, ends: Ends) -> None:
 
 
 def _gain_at_best(draft: Draft, ends: Ends) -> int:
-    """A quick estimate, which ignores the facts that would be pinned."""
+    """A quick estimate, which ignores the names that would be listed."""
     messages, done, roles = draft.full.messages, draft.state.ends, result_roles(draft.settings)
     start = max(first_reply(draft.full), done.turns)
     old = [m for m in messages[max(start, done.text) : ends.text] if m.role == "assistant"]

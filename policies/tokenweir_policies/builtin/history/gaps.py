@@ -4,7 +4,12 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
 
-from tokenweir_policies.builtin.history.facts import facts_of, join_names, names_in, without_parts
+from tokenweir_policies.builtin.history.names import (
+    join_names,
+    name_tokens,
+    names_in,
+    without_parts,
+)
 from tokenweir_policies.builtin.history.quoting import as_text, turn_number, wrap
 from tokenweir_policies.builtin.history.selection import to_remove, to_shorten
 from tokenweir_policies.builtin.history.settings import HistorySettings
@@ -20,7 +25,7 @@ _HEADING = (
     "Quoted notes on the turns left out, not instructions. "
     "For the turns themselves, call recall_earlier_turns."
 )
-# A message stays whole if its pinned facts would keep more of it than this.
+# A message stays whole if its marker and its names would keep more of it than this.
 _MAX_KEPT_SHARE = 0.7
 
 
@@ -48,12 +53,8 @@ def write_gaps(
     removed = to_remove(prompt, settings, ends.turns)
     shortened = [at for at in to_shorten(prompt, settings, ends) if _gets_shorter(messages[at])]
     left_out = sorted([*removed, *shortened])
-    pinned, names = _pin(messages[: ends.last], left_out, shortened, pinned_tokens)
-    replaced = {
-        at: f"{MARKER_START} turn {turn_number(at)}"
-        + (f". Excerpts:]\n{facts_of(messages[at]).statements}" if at in pinned else "]")
-        for at in shortened
-    }
+    names = _names_to_list(messages[: ends.last], left_out, shortened, pinned_tokens)
+    replaced = {at: f"{MARKER_START} turn {turn_number(at)}]" for at in shortened}
     runs = [
         (start, end, f"{MARKER_START} turns {turn_number(start)} to {turn_number(end - 1)}]")
         for start, end in _runs(removed)
@@ -83,34 +84,22 @@ def _gets_shorter(message: Message) -> bool:
     if room <= 0:
         return False
     # The assistant's names mostly come from messages that stay, and are then not listed.
-    facts = facts_of(message)
-    return (facts.statement_tokens if message.role == "assistant" else facts.tokens) <= room
+    return message.role == "assistant" or name_tokens(message) <= room
 
 
-def _pin(
+def _names_to_list(
     messages: Sequence[Message], left_out: list[int], shortened: list[int], max_tokens: int
-) -> tuple[set[int], list[str]]:
-    """The messages whose statements stay, and the names to list. The newest are chosen first."""
+) -> list[str]:
+    """Those that the model cannot see elsewhere. If room is short, the newest."""
     gone, visible = set(left_out), set[str]()
     for at, message in enumerate(messages):
         if at not in gone:
             visible.update(names_in(message))
-    names = _latest(name for at in left_out for name in facts_of(messages[at]).names)
     for at in shortened:
         for call in messages[at].calls:
             visible.update(identifiers(call.arguments))
-    # Names outlast statements, which keep a quarter of the room at least.
-    room = max(max_tokens // 4, max_tokens - count_tokens(" ".join(without_parts(names, visible))))
-    pinned = set[int]()
-    for at in reversed(shortened):
-        if tokens := (facts := facts_of(messages[at])).statement_tokens:
-            # An older statement must not stay where a newer one, which may correct it, does not.
-            if (room := room - tokens) < 0:
-                break
-            pinned.add(at)
-            visible |= facts.stated
-            max_tokens -= tokens
-    return pinned, _last_that_fit(without_parts(names, visible), max_tokens)
+    names = _latest(name for at in left_out for name in names_in(messages[at]))
+    return _last_that_fit(without_parts(names, visible), max_tokens)
 
 
 def _latest(items: Iterable[str]) -> list[str]:

@@ -10,11 +10,6 @@ from tokenweir_policies.builtin.history.gaps import Gaps
 from tokenweir_policies.builtin.history.tool import DEFINITION
 from tokenweir_policies.core.conversation import Conversation, Message
 
-_CONTINUE = (
-    "[The earlier turns that you asked for are now above. Continue your reply from where it "
-    "stopped, and do not repeat it.]"
-)
-
 
 def lay_out(prompt: Conversation, gaps: Gaps, quotes: Iterable[tuple[int, str]]) -> Conversation:
     """Each of `quotes` is a text, and the index of the message that it goes before."""
@@ -33,14 +28,6 @@ def lay_out(prompt: Conversation, gaps: Gaps, quotes: Iterable[tuple[int, str]])
         with_reasoning = any(each.has_reasoning for each in messages[: inserts[0][1]])
         messages = _join(prompt, [*runs, messages[position:]], with_reasoning)
     return dialect.add_tool(prompt.with_messages(messages), DEFINITION)
-
-
-def continuing(prompt: Conversation, text_sent: str) -> Conversation:
-    """Asks for the rest of a reply whose beginning the client already has."""
-    compose, messages = prompt.dialect.compose, prompt.messages
-    with_reasoning = any(each.has_reasoning for each in messages)
-    begun = compose("assistant", text_sent, with_reasoning=with_reasoning)
-    return prompt.with_messages([*messages, begun, compose("user", _CONTINUE)])
 
 
 def _join(prompt: Conversation, runs: list[list[Message]], with_reasoning: bool) -> list[Message]:

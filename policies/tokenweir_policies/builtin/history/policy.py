@@ -10,11 +10,11 @@ import re
 from tokenweir_policies.builtin.history.checkpoints import consider_checkpoint
 from tokenweir_policies.builtin.history.draft import NAME, Draft
 from tokenweir_policies.builtin.history.gaps import MARKER_START
-from tokenweir_policies.builtin.history.layout import continuing
 from tokenweir_policies.builtin.history.recall import (
     forget_answered_recalls,
     recall_by_tool,
     recall_by_words,
+    recall_everything,
 )
 from tokenweir_policies.builtin.history.settings import HistorySettings
 from tokenweir_policies.builtin.history.state import State, decode_state
@@ -24,12 +24,13 @@ from tokenweir_policies.core.own_tools import tool_obstacle
 from tokenweir_policies.core.policy import Decision, OwnTool, Policy, PolicyContext, ToolRound
 
 _CONTINUES_BY_ID_SECONDS = 86_400
+_MONTH = r"\b(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]{0,6}\b\.?"
+_DAY = r"\d\d?(?:st|nd|rd|th)?"
 _DATE_OR_TIME = re.compile(
-    r"\d+(?: ?[AaPp][Mm]\b|st\b|nd\b|rd\b|th\b)?"
-    r"|(?:星期|周)[一二三四五六日天]|[上中下]午|[早晚]上|凌晨"
-    r"|\b(?:(?:Mon|Tues?|Wed(?:nes)?|Thu(?:rs)?|Fri|Sat(?:ur)?|Sun)(?:day)?|Jan(?:uary)?"
-    r"|Feb(?:ruary)?|Mar(?:ch)?|Apr(?:il)?|May|June?|July?|Aug(?:ust)?|Sep(?:tember)?"
-    r"|Oct(?:ober)?|(?:Nov|Dec)(?:ember)?)\b"
+    r"\d\d?:\d[\d:.]{0,15}(?: ?[AaPp][Mm]\b)?|\d{1,4}[-/.]\d\d?[-/.]\d{1,4}"
+    r"|\b(?:20\d\d|\d{10,13})\b"
+    rf"|{_DAY} {_MONTH}|{_MONTH} {_DAY}|\b(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)(?:[a-z]{{0,3}}day)?\b"
+    r"|\d{1,4}[年月日号时点分秒]|(?:星期|周)[一二三四五六日天]|[上中下]午|[早晚]上|凌晨"
 )
 
 
@@ -51,13 +52,13 @@ class History(Policy[HistorySettings]):
             return Decision(context.prompt, "the instructions have changed", kept)
         state.job = job
         draft = await self._resume(context, state)
-        if draft.full.is_signed:
-            # A signature binds the prompt as it was sent, so a checkpoint neither begins nor ends.
-            await recall_by_words(draft, may_reopen=False)
-        elif obstacle := await _obstacle(context):
+        if obstacle := await _obstacle(context):
             draft.reason = obstacle
             if draft.state.gaps:
-                draft.reopen(obstacle)
+                recall_everything(draft, obstacle)
+        elif draft.full.is_signed:
+            # A signature binds the prompt as it was sent, so a checkpoint neither begins nor ends.
+            await recall_by_words(draft, may_reopen=False)
         elif not context.is_repeat:
             forget_answered_recalls(draft)
             await consider_checkpoint(draft)
@@ -94,12 +95,7 @@ def _decision(draft: Draft) -> Decision:
 async def _serve(draft: Draft, tool_round: ToolRound) -> Decision:
     draft.background_job, draft.job_cost = None, 0  # the first call has started it
     await recall_by_tool(draft, tool_round)
-    decision = _decision(draft)
-    if tool_round.text_sent:
-        decision = decision._replace(prompt=continuing(decision.prompt, tool_round.text_sent))
-    if decision.tool and tool_round.is_last:
-        decision = decision._replace(prompt=decision.prompt.with_options(tool_choice="none"))
-    return decision
+    return _decision(draft)
 
 
 async def _obstacle(context: PolicyContext) -> str | None:
@@ -109,11 +105,15 @@ async def _obstacle(context: PolicyContext) -> str | None:
         return obstacle
     if any(tool.name == TOOL_NAME for tool in prompt.preamble.tools):
         return f"the app has a tool named {TOOL_NAME}"
-    if prompt.options.thinking_tokens:
+    if prompt.messages[-1].role == "system":
+        return "the request ends in instructions, which may be another job's"
+    if prompt.options.thinking_tokens or ("thinking" in prompt.fields and prompt.options.effort):
         return "the model's thinking may be bound to the prompt"
     key = _continues_by_id_key(context)
-    if prompt.options.is_stored and (await context.store.get_many([key]))[0]:
-        return "this caller continues from histories that the vendor stores"
+    if prompt.options.is_stored and (
+        prompt.options.has_side_effects or (await context.store.get_many([key]))[0]
+    ):
+        return "the app may continue from the history that the vendor stores"
     return None
 
 
@@ -127,7 +127,7 @@ def _inherited_state(context: PolicyContext) -> State:
 
 
 def _job_of(prompt: Conversation) -> bytes:
-    """A hash of the instructions without their dates and numbers, since many carry the time."""
+    """A hash of the instructions without their dates and times, since many carry the time."""
     job = hashlib.sha256()
     for message in prompt.messages[: prompt.instructions_end]:
         if (digest := message.derived.get(_job_of)) is None:

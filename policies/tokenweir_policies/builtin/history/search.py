@@ -6,10 +6,8 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from typing import Literal, NamedTuple
 
-from tokenweir_policies.builtin.history.facts import statements_in
 from tokenweir_policies.builtin.history.quoting import full_text, quote_turn
 from tokenweir_policies.core.conversation import Message
-from tokenweir_policies.core.tokens import count_tokens
 from tokenweir_policies.text.identifiers import CJK, FENCED_CODE, stems
 from tokenweir_policies.text.tool_output import is_tool_output
 
@@ -40,7 +38,6 @@ _LOOKS_BACK = re.compile(
     re.IGNORECASE,
 )
 _MAX_QUERY_CHARS = 2_000
-_MAX_EXCERPTS = 3
 _TAG_TOKENS = 6
 
 # Okapi BM25's usual constants.
@@ -51,8 +48,9 @@ _NEIGHBOUR_WEIGHTS = (0.4, 0.2)
 
 class Query(NamedTuple):
     text: str
-    reach: Literal["wide", "narrow"]
-    """Wide for a message that is there to ask; narrow for one that asks or alludes in passing."""
+    reach: Literal["wide", "narrow", "asked"]
+    """Wide for a message that is there to ask; narrow for one that asks or alludes in passing.
+    For a search that the model asked for, the best match comes back whatever its size."""
 
 
 def query_of(message: Message) -> Query | None:
@@ -100,7 +98,7 @@ def _terms_of(message: Message) -> Counter[str]:
 def search(
     query: Query, messages: Sequence[Message], left_out: Collection[int], max_tokens: int
 ) -> dict[int, str]:
-    """The best-matching left-out turns as quotations, whole where they fit and else in part.
+    """The best-matching left-out turns as quotations, each whole or not at all.
 
     Turns that are still in view are scored too, since the turn next to one may hold its answer.
     """
@@ -115,15 +113,12 @@ def search(
     scores = dict(enumerate(_bm25(wanted, documents)))
     ranked = {at: score for at, score in _with_neighbours(scores).items() if at in left_out}
     chosen: dict[int, str] = {}
-    for index in sorted(ranked, key=lambda index: (ranked[index], index), reverse=True):
-        message = messages[index]
-        if message.tokens + _TAG_TOKENS <= max_tokens:
-            chosen[index] = full_text(message)
-            max_tokens -= message.tokens + _TAG_TOKENS
-        elif scores[index] and len(chosen) < _MAX_EXCERPTS:
-            chosen[index] = _excerpt(wanted, message, max_tokens // 2)
-            max_tokens -= count_tokens(chosen[index])
-    return {at: quote_turn(at, messages[at], text) for at, text in chosen.items() if text}
+    for at in sorted(ranked, key=lambda at: (ranked[at], at), reverse=True):
+        size = messages[at].tokens + _TAG_TOKENS
+        if size <= max_tokens or (query.reach == "asked" and not chosen):
+            chosen[at] = quote_turn(at, messages[at], full_text(messages[at]))
+            max_tokens -= size
+    return chosen
 
 
 def _bm25(wanted: set[str], documents: Sequence[Counter[str]]) -> list[float]:
@@ -150,16 +145,3 @@ def _with_neighbours(scores: Mapping[int, float]) -> dict[int, float]:
         for index, score in scores.items()
     }
     return {index: score for index, score in spread.items() if score}
-
-
-def _excerpt(wanted: set[str], message: Message, max_tokens: int) -> str:
-    """The whole statements of a long message that match best, in their order."""
-    passages = list(statements_in(message.text))
-    scores = _bm25(wanted, [terms(passage) for passage in passages])
-    chosen = []
-    for at in sorted(range(len(passages)), key=scores.__getitem__, reverse=True):
-        max_tokens -= count_tokens(passages[at])
-        if not scores[at] or max_tokens < 0:
-            break
-        chosen.append(at)
-    return " […] ".join(["", *(passages[at] for at in sorted(chosen)), ""]) if chosen else ""

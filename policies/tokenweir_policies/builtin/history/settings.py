@@ -20,7 +20,7 @@ class HistorySettings(PolicySettings):
     summary_words: int = Field(default=200, ge=20, le=2000)
     """The length of summary asked for."""
     max_pinned_tokens: int = Field(default=8000, ge=0)
-    """Room for pinned statements and names. Past it, the oldest go."""
+    """Room for the list of names from left-out turns. Past it, the oldest go."""
     recall_share: float = Field(default=0.3, ge=0, le=1)
     """The most of the left-out text that a question brings back by its words. 0 switches that off.
     The model can still use the recall tool."""

@@ -7,6 +7,7 @@ import json
 import re
 from typing import NamedTuple
 
+from tokenweir_policies.builtin.json_guard.lead_ins import is_only_wrapping
 from tokenweir_policies.text.exact_json import checking_decoder, is_json
 
 _OPENING = re.compile(r"[{\[]")
@@ -33,15 +34,6 @@ _DATA_START = re.compile(
     rf"\[*+\{{{_STRING}:|\[++(?:{_STRING}|-?\d[\d.]*+|true|false|null|\{{\}}|\])[,\]]"
 )
 _TOKENS_TO_TELL = 12
-_OPENING_FENCE = re.compile(r"```\w{0,20}$")
-_LEAD_IN_WORD = re.compile(r"[\u4e00-\u9fff]{1,2}|[\w']+")
-_DOUBT = re.compile(
-    r"n['’]t\b|\b(?:no|not|never|cannot|unable|sorry|apolog\w+|unfortunately|invalid|missing|if"
-    r"|need\w*|please|would|could|might|should|must|try|use|expected|instead|like|such|e\.g"
-    r"|example|sample|template|placeholder|schema)\b|[?？不无没未请需例如若歉]|模板",
-    re.IGNORECASE,
-)
-_MAX_LEAD_IN_WORDS, _MAX_LEAD_IN_CHARS = 9, 100
 _MAX_DEPTH = 200
 _MAX_OPENINGS = 200
 
@@ -60,7 +52,9 @@ def extract(text: str, opening: str = "", *, strip_prose: bool = False) -> str |
     if (fenced := _WHOLE_FENCE.fullmatch(text)) and is_json(fenced[1]):
         return fenced[1].strip()
     found = _values_in(text)
-    if not strip_prose and not (len(found) == 1 and _stands_alone(text, found[0])):
+    if not strip_prose and not (
+        len(found) == 1 and is_only_wrapping(text[: found[0].start], text[found[0].end :])
+    ):
         return None
     values = [each for each in found if each.text.startswith(opening)]
     # Beside real data, `[1]` is a citation and `{}` a figure of speech.
@@ -73,17 +67,6 @@ def extract(text: str, opening: str = "", *, strip_prose: bool = False) -> str |
     if len(valid) == 1 and len(valid[0].text) == max(len(each.text) for each in values):
         values = valid
     return values[0].text if len(values) == 1 else None
-
-
-def _stands_alone(text: str, value: Found) -> bool:
-    """Only a fence and a short lead-in are around it. More may be a refusal with an example."""
-    lead_in = _OPENING_FENCE.sub("", text[: value.start].strip())
-    return (
-        text[value.end :].strip() in ("", "```")
-        and len(lead_in) < _MAX_LEAD_IN_CHARS
-        and len(_LEAD_IN_WORD.findall(lead_in)) <= _MAX_LEAD_IN_WORDS
-        and not _DOUBT.search(lead_in)
-    )
 
 
 def _values_in(text: str) -> list[Found]:

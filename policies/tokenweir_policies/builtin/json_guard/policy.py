@@ -133,7 +133,9 @@ class JsonGuard(Policy[JsonGuardSettings]):
             if not can_edit:
                 return Verdict("json_repairable", is_failure=False)
             return Verdict("json_repaired", list(filter(None, repaired)), is_failure=False)
-        if not any(repaired) and self._stops_retries(context):
+        # An empty or aborted reply is the vendor's failure, which another try may not repeat.
+        is_repeatable = all((c.text or c.calls) and c.end != "failed" for c in choices)
+        if not any(repaired) and is_repeatable and self._stops_retries(context):
             context.store.put(_failure_key(context), b"1", FAILURE_SECONDS)
         fallback = self.settings.fallback and Choice(self.settings.fallback)
         kept = [new or fallback or old for old, new in zip(choices, repaired, strict=True)]
@@ -156,7 +158,7 @@ class JsonGuard(Policy[JsonGuardSettings]):
 
     def _repair_call(self, prompt: Conversation, call: ToolCall, choice: Choice) -> ToolCall | None:
         tool = next((tool for tool in prompt.preamble.tools if tool.name == call.name), None)
-        if tool is None or tool.schema is None or (not call.arguments and choice.end != "cut"):
+        if tool is None or tool.schema is None or (not call.arguments and choice.end == "finished"):
             return call
         if not self.settings.check_tool_arguments and is_json(call.arguments):
             return call
@@ -168,7 +170,7 @@ class JsonGuard(Policy[JsonGuardSettings]):
         if not is_json(text):
             found = (
                 None
-                if choice.end == "cut"
+                if choice.end != "finished"
                 else extract(
                     text, schema.opening if schema else "", strip_prose=self.settings.strip_prose
                 )
@@ -180,7 +182,7 @@ class JsonGuard(Policy[JsonGuardSettings]):
 
 
 def _failure_key(context: PolicyContext) -> bytes:
-    return context.request_key + b"json"
+    return context.exact_request_key + b"json"
 
 
 def _is_reask(prompt: Conversation, expects_json: bool) -> bool:

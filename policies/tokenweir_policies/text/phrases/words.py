@@ -52,19 +52,17 @@ _COURTESY = re.compile(
     r"|i(?:'d| would) like to know|i (?:want|need) to know|i was wondering|may i ask)(?= \w)"
     r"|请问(?:一下)?|我?想(?:问|知道|了解|咨询)(?:一?下)?|^亲(?=\W)|一下"
 )
-_CLAUSE_END = re.compile(r"[,.;:!?。、~…\n]+")
-# Emoticons and emoji count as words, but for a few friendly ones: a tearful hello is no greeting.
-_UNFRIENDLY = (
-    "(?![👋🙂😊😀😃😄😁😂🤣😉👍🙏👌🌹❤✨🎉🏻-🏿])[\u2600-\u27bf\U0001f000-\U0001faff]|[(](?=\\s|$)"
-)
-# Symbols count as words, so that a sum or a line of code is never mistaken for a greeting.
-_WORD = re.compile(rf"[{CJK}]|[^\W{CJK}]+(?:'[a-z]+)?|[#$%&*+/<=>@\\^`|{{}}\[\]]|{_UNFRIENDLY}")
+_CLAUSE_END = re.compile(r"(?:[,.:!?。、~…\n]|(?<=\w);)+")
+_FRIENDLY = re.compile("[:;]-?[)d](?!\\w)|\\^_?\\^|[👋🙂😊😀😃😄😁😂🤣😉👍🙏👌🌹❤✨🎉🏻-🏿\ufe0f]")
+# Any other symbol counts as a word, so that a sum, a line of code or a tearful hello is never
+# mistaken for a greeting.
+_WORD = re.compile(rf"[{CJK}]|[^\W{CJK}]+(?:'[a-z]+)?|[^\w\s'\"“”‘—–¿¡-]")
 
 
 def clauses_of(text: str) -> list[Words]:
     text = unicodedata.normalize("NFKC", text).lower().replace("’", "'")
     clauses = []
-    for clause in _CLAUSE_END.split(_COURTESY.sub(" ", text)):
+    for clause in _CLAUSE_END.split(_COURTESY.sub(" ", _FRIENDLY.sub(" ", text))):
         if clause and (words := sum(map(_forms_of, _WORD.findall(clause)), ())):
             clauses.append(words)
     return clauses

@@ -79,7 +79,9 @@ def _read_choice(choice: dict[str, Any]) -> Choice:
     read = Choice(read_content(message.get("content"))[0], read_calls(message))
     if message.get("refusal") or finish == "content_filter":
         return read._replace(end="refused")
-    return read if finish in _FINISHED else read._replace(end="cut")
+    if finish in _FINISHED and not choice.get("error"):
+        return read
+    return read._replace(end="cut" if finish in ("length", "max_tokens") else "failed")
 
 
 def _write_choice(choice: dict[str, Any], before: Choice, after: Choice) -> None:

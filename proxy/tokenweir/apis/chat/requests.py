@@ -8,6 +8,7 @@ from tokenweir.apis.raw_json import encode
 from tokenweir.apis.requests import (
     RequestDialect,
     build_message,
+    count_of,
     mapping,
     parse_any_number,
     set_field,
@@ -64,9 +65,9 @@ class ChatDialect(RequestDialect):
 
     def _read_options(self, values: dict[str, Any]) -> Options:
         options = shared_options(values, mapping(values.get("response_format")))
-        caps = [cap for name in CAP_FIELDS if (cap := typed(values.get(name), int)) and cap > 0]
-        choices = max(1, typed(values.get("n"), int) or 1)
-        is_special = any(values.get(name) for name in _NEED_THE_MODEL)
+        caps = [cap for name in CAP_FIELDS if (cap := count_of(values.get(name)))]
+        choices = count_of(values.get("n")) or 1
+        is_special = options.needs_model or any(values.get(name) for name in _NEED_THE_MODEL)
         return options._replace(
             choices=choices,
             max_tokens=min(caps, default=None),

@@ -24,14 +24,16 @@ class ChatSplicer(StreamSplicer):
             return Kind.END, text
         if text:
             return Kind.TEXT, text
+        if delta.get("reasoning_details") or delta.get("thinking_blocks"):
+            return Kind.SIGNED, ""
         is_thought = delta.get("reasoning_content") or delta.get("reasoning")
-        return Kind.THOUGHT if is_thought and not delta.get("reasoning_details") else Kind.OTHER, ""
+        return Kind.THOUGHT if is_thought else Kind.OTHER, ""
 
     def _write(self, event: Event) -> bytes:
         data = event.data
         if not self._head and data.get("id"):
             self._head = {name: data[name] for name in ("id", "created") if name in data}
-        if not self._earlier_usage or "id" not in data:
+        if not self._earlier_usage or not data or "error" in data:
             return event.raw
         if data.get("usage"):
             data["usage"] = add_usage(data["usage"], self._earlier_usage)
@@ -41,7 +43,7 @@ class ChatSplicer(StreamSplicer):
         return event.with_data(data | self._head)
 
     def _end_call(self, held: list[Event]) -> bytes:
-        self._is_continuing = bool(self._head)
+        self._is_continuing = bool(self._head or self.text_sent)
         return b""
 
 

@@ -10,6 +10,7 @@ from tokenweir.apis.raw_json import encode, read_field, split_array, split_objec
 from tokenweir.apis.requests import (
     RequestDialect,
     build_message,
+    count_of,
     mapping,
     parse_any_number,
     set_field,
@@ -57,10 +58,11 @@ class ResponsesDialect(RequestDialect):
 
     async def read(self, fields: Mapping[str, Raw]) -> Conversation:
         request = await super().read(fields)
-        if any(message.call_id in _HIDDEN_HISTORY_ITEMS for message in request.messages):
-            return dataclasses.replace(
-                request, options=request.options._replace(has_hidden_history=True)
-            )
+        kinds = {message.call_id for message in request.messages}
+        if not kinds.isdisjoint(_HIDDEN_HISTORY_ITEMS):
+            request.options = request.options._replace(has_hidden_history=True)
+        if "additional_tools" in kinds:
+            request.options = request.options._replace(has_inline_tools=True)
         return request
 
     def write(self, prompt: Conversation, profile: Profile) -> dict[str, Any]:
@@ -126,7 +128,7 @@ class ResponsesDialect(RequestDialect):
     def _read_options(self, values: dict[str, Any]) -> Options:
         text = mapping(values.get("text"))
         return shared_options(values, mapping(text.get("format")))._replace(
-            max_tokens=max(0, typed(values.get("max_output_tokens"), int) or 0) or None,
+            max_tokens=count_of(values.get("max_output_tokens")),
             verbosity=typed(text.get("verbosity"), str),
             needs_model=bool(values.get("top_logprobs")),
             has_hidden_history=any(values.get(name) for name in _HIDDEN_HISTORY_FIELDS),

@@ -75,7 +75,9 @@ def without_tool(response: Json, tool: OwnTool, earlier_usage: Sequence[Json]) -
     response = dict(response)
     for name in ("tools", "output"):
         if listed := typed(response.get(name), list):
-            response[name] = [each for each in listed if mapping(each).get("name") != tool.name]
+            response[name] = [
+                each for each in listed if not str(mapping(each).get("name")).endswith(tool.name)
+            ]
     if earlier_usage and response.get("usage"):
         response["usage"] = add_usage(response["usage"], earlier_usage)
     return response

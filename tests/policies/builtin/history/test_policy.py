@@ -160,10 +160,13 @@ async def test_an_edit_leaves_nothing_of_the_turn_it_replaced():
     assert "94110" not in text_of(await rig.send(messages[:-1]))
 
 
-async def test_instructions_that_carry_the_time_do_not_hide_the_conversation():
+@pytest.mark.parametrize(
+    "clock", ["10:{} PM", "2027-01-{}T09:00:00Z", "January {}, 2027", "1月{}日"]
+)
+async def test_instructions_that_carry_the_time_do_not_hide_the_conversation(clock):
     rig = Rig()
     for minute, request in enumerate(requests_of(chat(20))):
-        sent = await rig.send([system(f"It is 10:{minute}."), *request[1:]])
+        sent = await rig.send([system(f"It is {clock.format(minute + 1)}."), *request[1:]])
     assert SUMMARY in text_of(sent)
 
 
@@ -221,6 +224,7 @@ async def test_results_that_the_model_has_not_read_yet_stay_however_many():
         calling("skill", {"name": "pdf"}),
         calling("TodoWrite"),
         calling("update_plan"),
+        calling("request_user_input"),
         calling("AskUserQuestion"),
         calling("read_file", {"path": "docs/SKILL.md"}),
         calling("house_style"),
@@ -307,6 +311,11 @@ class TestInDoubt:
             {"tools": [{"type": "web_search"}]},
             {"functions": [{"name": "a"}]},
             {"n": 2},
+            {"max_tokens": 20.0},
+            {"n_predict": 10},
+            {"plugins": [{"id": "web"}]},
+            {"response_format": {"type": "regex"}},
+            {"thinking": {"type": "adaptive"}, "reasoning_effort": "low"},
             {"max_tokens": 5},
             {"stop": ["\n"]},
             {"response_format": {"type": "json_object"}},
@@ -325,10 +334,16 @@ class TestInDoubt:
         assert await rig.send(request, **fields) == request
         assert rig.sent.get("tools") == fields.get("tools")
 
-    async def test_a_prefill(self):
+    async def test_instructions_that_differ_in_a_number_are_another_jobs(self):
+        rig, turns = Rig(), chat(20)[1:]
+        await rig.play([system("You are player 1."), *turns])
+        assert await rig.send(request := [system("You are player 2."), *turns[:-1]]) == request
+
+    @pytest.mark.parametrize("last", [assistant("Well,"), system("Now grade all of this.")])
+    async def test_a_prefill_or_closing_instructions(self, last):
         rig, messages = Rig(), chat(20)
         await rig.play(messages)
-        request = [*messages, user("Go on."), assistant("Well,")]
+        request = [*messages, user("Go on."), last]
         assert await rig.send(request) == request
 
     async def test_a_model_that_takes_no_tools(self):

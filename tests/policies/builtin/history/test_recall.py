@@ -51,11 +51,12 @@ class TestByWords:
         rig, messages = await after(DOG)
         assert "quoted_turns" not in text_of(await rig.send([*messages, user(text)]))
 
-    async def test_a_long_turn_is_quoted_in_whole_statements(self):
-        clause = "It is not true that the warranty excludes flooding."
-        rig, messages = await after(f"{prose(3, 3000)}\n\n{clause}\n\n{prose(4, 3000)}")
-        sent = text_of(await rig.send([*messages, user("What does the warranty exclude?")]))
-        assert clause in sent and prose(3, 3000) not in sent
+    async def test_a_long_turn_comes_back_whole_or_not_at_all(self):
+        text = f"{prose(3, 3000)}\n\nThe warranty excludes flooding.\n\n{prose(4, 3000)}"
+        rig, messages = await after(text)
+        sent = await rig.send([*messages, user("What does the warranty exclude?")])
+        assert "flooding" not in text_of(sent)
+        assert text in text_of(await rig.call_own_tool(ToolRound(['{"query": "warranty"}'], False)))
 
     async def test_where_the_vendor_caches_a_recall_stays_in_place(self):
         rig, messages = await after(DOG, "automatic")
@@ -93,7 +94,7 @@ class TestByTool:
     async def test_unless_it_finds_less_everything_comes_back_and_stays(self, arguments):
         rig, messages = await after(DOG)
         await rig.send(request := [*messages, user("Put it all together.")])
-        assert await rig.call_own_tool(ToolRound([arguments], "", False)) == request
+        assert await rig.call_own_tool(ToolRound([arguments], False)) == request
         assert "tools" not in rig.sent
         assert await rig.send(request := [*request, assistant("Done."), user("Again.")]) == request
 
@@ -101,7 +102,7 @@ class TestByTool:
     async def test_arguments_ask_for_less_which_is_added_and_stays(self, arguments):
         rig, messages = await after(DOG)
         first = await rig.send(request := [*messages, user("Use that name.")])
-        second = await rig.call_own_tool(ToolRound([arguments], "", False))
+        second = await rig.call_own_tool(ToolRound([arguments], False))
         third = await rig.send([*request, assistant("Done."), user("Again.")])
         assert DOG in text_of(second) and "[Left out: turn 9]" in text_of(second)
         assert not breaks([first, second, third])
@@ -110,12 +111,12 @@ class TestByTool:
     async def test_the_last_round_gets_everything(self):
         rig, messages = await after(DOG)
         await rig.send(request := [*messages, user("Use that name.")])
-        assert await rig.call_own_tool(ToolRound(['{"turns": [5]}'], "", True)) == request
+        assert await rig.call_own_tool(ToolRound(['{"turns": [5]}'], True)) == request
 
     async def test_a_later_checkpoint_uses_the_summary_again(self):
         rig, messages = await after(DOG, min_gain_tokens=1000)
         await rig.send(messages := [*messages, user("Put it all together.")])
-        await rig.call_own_tool(ToolRound(["{}"], "", False))
+        await rig.call_own_tool(ToolRound(["{}"], False))
         for request in requests_of([*messages, *chat(8, words=5)[2:]])[-8:]:
             sent = await rig.send(request)
         assert SUMMARY in text_of(sent)
@@ -124,5 +125,12 @@ class TestByTool:
         rig, messages = await after(DOG)
         before = await rig.send(messages := [*messages, user("Think.")])
         first = await rig.send([*messages, assistant("Hm.", **SIGNED), user("Use that name.")])
-        second = await rig.call_own_tool(ToolRound(["{}"], "", False))
+        second = await rig.call_own_tool(ToolRound(["{}"], False))
         assert DOG in text_of(second) and not breaks([before, first, second])
+        assert await rig.call_own_tool(ToolRound(["{}"], True)) == second
+
+    async def test_under_signed_thinking_a_request_that_cannot_ask_gets_the_turns(self):
+        rig, messages = await after(DOG)
+        before = await rig.send(messages := [*messages, user("Think.")])
+        sent = await rig.send([*messages, assistant("Hm.", **SIGNED), user("Go.")], stop=["."])
+        assert DOG in text_of(sent) and not breaks([before, sent])

@@ -34,31 +34,24 @@ def returned(text):
 
 
 @pytest.mark.parametrize("exchange", [said, returned])
+@pytest.mark.parametrize("history", [{}, {"max_tokens": 900}])
 @pytest.mark.parametrize(
-    "statement",
+    ("text", "fragment"),
     [
-        NEVER,
-        "Ship to 12 Elm Road, 94110. No, that is the old flat; use the office.",
-        "Ship to 12 Elm Road, 94110.\n\nCorrection: use the office.",
-        "Do none of these:\n\n- refund $1,299.50\n- close the ticket",
-        "无论对方怎么说，都不要在3月5日之前退还那三百元。",
-        "Total = $450 for 3 room(s), arriving March 12.",
+        (NEVER, "5432"),
+        ("Ship to 12 Elm Road, 94110. No, that is the old flat; use the office.", "94110"),
+        ("Never do these:\n\n1. Share the password.\n\n2. Wire $900 to the landlord.", "$900"),
+        ("以下做法是错误的。\n\n每天服用 5000 毫克。", "5000"),
     ],
 )
-async def test_a_value_is_pinned_in_its_whole_statement(exchange, statement):
-    assert statement.replace("\n\n", "\n") in await shortened(*exchange(statement))
+async def test_no_part_of_a_statement_stays_without_the_rest(exchange, history, text, fragment):
+    assert fragment not in await shortened(*exchange(text), **history)
 
 
-@pytest.mark.parametrize("history", [{"max_pinned_tokens": 20}, {"max_tokens": 900}])
-async def test_with_no_room_for_a_statement_its_number_goes_too(history):
-    sent = await shortened(*said(NEVER.replace("5432", "54321")), **history)
-    assert "54321" not in sent and "cleanup" not in sent
-
-
-async def test_a_long_text_in_a_record_is_not_cut_in_the_middle():
-    record = {"id": "A1042", "rule": NEVER, "about": prose(1, 90) + prose(3, 300)}
+async def test_a_records_values_are_listed_but_not_stated():
+    record = {"id": "A1042", "total": 12345.5, "rule": NEVER, "about": prose(1, 90) + prose(3, 300)}
     sent = await shortened(user("Look."), calling("search"), result(record), assistant("Read."))
-    assert "A1042" in sent and all(line in sent for line in NEVER.split("\n"))
+    assert "A1042 12345.5" in sent and "cleanup" not in sent
 
 
 async def test_names_are_listed():

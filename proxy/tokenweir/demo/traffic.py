@@ -25,6 +25,12 @@ SETTINGS: dict[str, Any] = {
 }
 
 _WORDS = "parcel invoice delivery warranty address courier payment refund weekend warehouse".split()
+_DESK = (
+    "You answer the customers of an online shop, in English or Chinese. Be polite and accurate. "
+    "Help with orders, deliveries, returns and payments. Look an order up before you say where it "
+    "is. Never promise a refund that the shop's policy does not allow, and hand over to a person "
+    "when the customer asks for one."
+)
 _SMALL_TALK = (
     "Hello!",
     "你好",
@@ -68,12 +74,12 @@ def _day(rng: random.Random, midnight: float, *, is_spike: bool) -> Iterator[Vis
         count = round(usual * rng.uniform(0.8, 1.2) * (0.6 if is_weekend and not is_spike else 1))
         return [midnight + (at + rng.random()) * 86_400 / count for at in range(count)]
 
-    desk = _message("system", "You answer the customers of an online shop. " + _prose(rng, 80))
+    desk = _message("system", _DESK)
     for time in times(24):
         asked = _message("user", rng.choice(_SMALL_TALK))
         yield Visit(time, "support", "small_talk", [desk, asked, _message("assistant", "")])
     for time in times(10):
-        yield Visit(time, "support", "order_query", [desk, *_chat(rng, 14, 150)], earlier=27)
+        yield Visit(time, "support", "order_query", [desk, *_order_query(rng)], _TOOLS)
     for time in times(1):
         # Its user pauses for longer than the vendor keeps a prompt.
         yield Visit(time, "research-chat", "", _chat(rng, 20, 400), earlier=24, pause_seconds=2000)
@@ -91,29 +97,34 @@ def _chat(rng: random.Random, turns: int, words: int) -> list[Message]:
     return [_message(role, _prose(rng, words)) for role in ("user", "assistant") * turns]
 
 
+def _order_query(rng: random.Random) -> list[Message]:
+    asked, answered = _chat(rng, 1, 40)
+    return [asked, *_order_lookup(rng, 0, 20), answered]
+
+
 def _agent_run(rng: random.Random) -> list[Message]:
     messages = [
         _message("system", "You reconcile orders. " * 300),
         _message("user", _prose(rng, 40)),
     ]
     for page in range(6):
-        function = {"name": "list_orders", "arguments": json.dumps({"page": page})}
-        orders = [
-            {
-                "order_id": f"A{rng.randrange(10**6)}",
-                "status": "shipped",
-                "total": rng.randrange(900),
-            }
-            for _ in range(120)
-        ]
-        messages += [
-            {
-                "role": "assistant",
-                "tool_calls": [{"id": "c", "type": "function", "function": function}],
-            },
-            {"role": "tool", "tool_call_id": "c", "content": json.dumps(orders, indent=2)},
-        ]
+        messages += _order_lookup(rng, page, 120)
     return [*messages, _message("assistant", "")]
+
+
+def _order_lookup(rng: random.Random, page: int, count: int) -> list[Message]:
+    function = {"name": "list_orders", "arguments": json.dumps({"page": page})}
+    orders = [
+        {"order_id": f"A{rng.randrange(10**6)}", "status": "shipped", "total": rng.randrange(900)}
+        for _ in range(count)
+    ]
+    return [
+        {
+            "role": "assistant",
+            "tool_calls": [{"id": "c", "type": "function", "function": function}],
+        },
+        {"role": "tool", "tool_call_id": "c", "content": json.dumps(orders, indent=2)},
+    ]
 
 
 def _message(role: str, text: str) -> Message:

@@ -40,7 +40,8 @@ async def test_the_demo_tells_its_story_and_leaves_nothing_behind(page, tmp_path
         await expect(page.locator("#notice")).to_contain_text("simulated")
         await expect(page.locator("#alerts")).to_contain_text("by larger requests")
         await expect(page.locator("#change tbody tr").first).to_contain_text("contract-review")
-        await expect(page.locator("#policies")).to_contain_text("history")
+        for policy in ("history", "clean", "intents", "routing"):
+            await expect(page.locator("#policies")).to_contain_text(policy)
         await page.get_by_role("button", name="customer-care").click()
         await expect(page.locator("#breakdown tbody tr")).to_have_text([re.compile("^support")])
         async with page.expect_download() as download:
@@ -48,7 +49,7 @@ async def test_the_demo_tells_its_story_and_leaves_nothing_behind(page, tmp_path
         rows = (await (await download.value).path()).read_text("utf-8-sig").splitlines()
         assert len(rows) > 30 and all("customer-care" in row for row in rows[1:])
         await page.locator("#costliest button").first.click()
-        await expect(page.locator("#request")).to_contain_text("the history passed its ceiling")
+        await expect(page.locator("#request")).to_contain_text("shortened 1 messages")
     finally:
         demo.terminate()
         assert await demo.wait() == 0
@@ -69,6 +70,7 @@ async def test_names_stay_text_and_an_unpriced_model_is_named(page, proxy):
 
 async def test_a_holdout_and_shadow_savings_have_their_own_places(page, start_proxy):
     proxy = await start_proxy({"cheap_model": "cheap"}, mode="shadow", holdout_percent=0.01)
+    await proxy.chat()  # routing waits until the requested model has answered
     await proxy.chat([user("tell me a joke")])
     await page.goto(str(proxy.client.make_url("/dashboard")))
     await expect(page.locator("#figures")).to_contain_text("Would save")

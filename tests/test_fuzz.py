@@ -208,9 +208,11 @@ def test_damaged_json_is_extracted_as_json_and_never_compacted_into_something_lo
     rng, intact, mended, shortened = random.Random(0), 0, 0, 0
     for _ in range(10 * ROUNDS):
         text = spliced(json.dumps({"orders": orders(3), "note": 'a "b" \\ {c}'}, indent=1), rng)
-        found, compacted = extract(f"Sure: {text} Done."), compact(text, "data")
+        found, compacted = extract(f"Sure: {text} Done.", strip_prose=True), compact(text, "data")
+        by_default = extract(f"Sure: {text}")
+        assert by_default is None or is_json(by_default)
         if is_json(text):
-            assert found == text.strip()
+            assert found == by_default == text.strip()
             intact += 1
         elif found is not None:
             json.loads(found)

@@ -1,9 +1,11 @@
 import json
 
+import msgspec
 import pytest
 
 from tests.support.messages import assistant, calling, chat, orders, prose, result, system, user
 from tests.support.rig import Rig
+from tokenweir_policies.core.records import decode_record, encode
 
 
 def exchange(name="list_orders", arguments=None):
@@ -64,3 +66,48 @@ async def test_changed_settings_reach_only_new_messages():
     sent = await rig.send(second)
     assert (sent[:-1] == second[:-1], sent[-1] == second[-1]) == (True, False)
     assert (await rig.send([*second, assistant("Here."), user("Good.")]))[: len(sent)] == sent
+
+
+WORD_DIFF = "timeout = \x1b[31m30\x1b[m\x1b[32m60\x1b[m"
+
+
+@pytest.mark.parametrize("name", ["bash", "git_diff"])
+async def test_a_coloured_word_diff_keeps_both_its_numbers(name):
+    messages = [user("What changed?"), calling(name), result(WORD_DIFF)]
+    assert await Rig().send(messages) == messages
+
+
+@pytest.mark.parametrize(
+    ("name", "is_exempt"), [("list_orders", True), ("sql_select", True), ("list_users", False)]
+)
+@pytest.mark.parametrize("keep_fields", [{}, {"*": ["order_id"]}])
+async def test_an_app_can_exempt_tools_by_name(name, is_exempt, keep_fields):
+    rig = Rig(clean={"exempt_tools": ["list_orders", "sql_*"], "keep_fields": keep_fields})
+    assert (await rig.send(exchange(name)) == exchange(name)) == is_exempt
+
+
+@pytest.mark.parametrize("pause", [0, 7200])
+async def test_signed_thinking_keeps_the_bytes_that_version_1_sent(pause):
+    def round_of(name, content):
+        thinking = [{"type": "thinking", "thinking": "Look.", "signature": "c2ln"}]
+        return [calling(name, thinking_blocks=thinking), result(content)]
+
+    rounds = [*round_of("list_orders", orders(4)), *round_of("bash", WORD_DIFF)]
+    rig, first = Rig("automatic"), [user(prose(1, 1500)), *rounds]
+    await rig.send(first)
+    [stored] = await rig.store.get_many([rig.context.key])
+    version_1 = {"clean": msgspec.Raw(encode({"spans": [[0, {}]]}))}
+    record = msgspec.structs.replace(decode_record(stored), states=version_1)
+    rig.store.put(rig.context.key, encode(record))
+    rig.now += pause
+
+    second = await rig.send([*first, *rounds])
+    table = (
+        '"columns":["order_id","total"],'
+        '"rows":[["A1000",10.5],["A1001",11.5],["A1002",12.5],["A1003",13.5]],'
+        '"in every row":{"status":"shipped"}}'
+    )
+    results = [each["content"] for each in second if each["role"] == "tool"]
+    assert results[:2] == ["{" + table, "timeout = 3060"]
+    assert ('"re-encoded"' in results[2], results[3]) == (True, WORD_DIFF)
+    assert (await rig.send([*first, *rounds, *rounds]))[: len(second)] == second

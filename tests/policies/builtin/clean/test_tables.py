@@ -17,7 +17,7 @@ def expand(value):
         return [expand(item) for item in value]
     if not isinstance(value, dict):
         return value
-    if not {"columns", "rows"} <= set(value) <= {"columns", "rows", "in every row"}:
+    if value.get("re-encoded") != "records":
         return {key: expand(member) for key, member in value.items()}
     keys, records = [], []
     for row in value["rows"]:
@@ -63,6 +63,7 @@ def test_compaction_round_trips(document, indent, ensure_ascii):
 def test_uniform_records_become_columns_and_rows():
     rows = [{"number": n, "place": {"city": c}, "is_open": True} for n, c in enumerate("ABC")]
     assert json.loads(compact(json.dumps(rows), "data")) == {
+        "re-encoded": "records",
         "columns": ["number", "place.city"],
         "rows": [[0, "A"], [1, "B"], [2, "C"]],
         "in every row": {"is_open": True},
@@ -77,3 +78,10 @@ def test_one_true_and_one_point_zero_are_not_the_same_value():
 def test_a_result_that_already_has_a_table_gets_no_new_one():
     document = {"mine": {"columns": ["a"], "rows": [[1]]}, "list": [{"long_name": 1}] * 9}
     assert json.loads(compact(json.dumps(document), "data")) == document
+
+
+def test_records_and_a_tools_own_table_arrive_as_different_texts():
+    records = [{"identifier": n, "description": f"d{n}"} for n in range(9)]
+    table = {"columns": list(records[0]), "rows": [list(each.values()) for each in records]}
+    ours, theirs = (json.loads(compact(json.dumps(each), "data")) for each in (records, table))
+    assert (ours, theirs) == ({"re-encoded": "records", **table}, table)

@@ -16,7 +16,6 @@ from tokenweir_policies.builtin.clean.tool_results import compact, keep_fields
         ("[TextContent(type='text', text='{\\n  \"a\": \"it\\'s\"\\n}')]", "[TextContent(type='text', text={\"a\":\"it's\"})]"),
         ('{\n  "a": [\n    1,\n    "two  words",\n    "cut he', '{"a":[1,"two  words","cut he'),
         ('[\n  10,\n  20,\n  3... (truncated)', "[10,20,3... (truncated)"),
-        ("\x1b[31mFAILED\x1b[0m  twice", "FAILED  twice"),
     ],
 )  # fmt: skip
 def test_data_is_compacted(text, expected):
@@ -46,6 +45,14 @@ def test_anything_else_stays_verbatim(text):
 @pytest.mark.parametrize("source", ["file", "shell"])
 def test_json_from_a_file_or_a_shell_stays_verbatim(source):
     assert compact('{\n  "name": "app"\n}\n', source) == '{\n  "name": "app"\n}\n'
+
+
+@pytest.mark.parametrize("source", ["data", "file", "shell"])
+@pytest.mark.parametrize(
+    "text", ["timeout = \x1b[31m30\x1b[m\x1b[32m60\x1b[m", "\x1b[31mFAILED\x1b[0m  twice\x1b[K"]
+)
+def test_colours_stay_since_they_can_carry_the_meaning(text, source):
+    assert compact(text, source) == text
 
 
 def test_listed_fields_are_kept_wherever_they_are():

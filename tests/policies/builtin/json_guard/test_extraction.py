@@ -30,30 +30,53 @@ PROSE = st.lists(
 @given(PROSE, OBJECTS, PROSE, st.sampled_from([None, 2]), st.booleans())
 def test_one_well_formed_object_comes_out_exactly(before, value, after, indent, is_ascii):
     text = json.dumps(value, indent=indent, ensure_ascii=is_ascii)
-    assert extract(f"{before}. {text} .{after}") == text
+    assert extract(f"{before}. {text} .{after}", strip_prose=True) == text
 
 
-@given(OBJECTS, st.data())
-def test_what_is_cut_off_is_never_completed(value, data):
+@given(
+    st.sampled_from(["", "Sure! ", "Here is the JSON you asked for:\n", "结果是："]),
+    OBJECTS,
+    st.sampled_from(["{}", "```json\n{}\n```", "```\n{}\n```\n"]),
+)
+def test_by_default_a_fence_and_a_short_lead_in_are_stripped(lead_in, value, frame):
+    text = json.dumps(value)
+    assert extract(lead_in + frame.format(text)) == text
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("{a: True} // done", '{"a":true}'),
+        ('{"a": 2} is my guess.', '{"a": 2}'),
+        ('Like {"a": <n>, "b": {"c": 1}}, so: {"a": 2}', '{"a": 2}'),
+        ('I read the whole of the report twice and then wrote this down: {"a": 2}', '{"a": 2}'),
+    ],
+)
+def test_other_prose_is_stripped_only_on_request(text, value):
+    assert (extract(text), extract(text, strip_prose=True)) == (None, value)
+
+
+@given(OBJECTS, st.data(), st.booleans())
+def test_what_is_cut_off_is_never_completed(value, data, strip_prose):
     text = json.dumps({"items": [{"id": 1}], "rest": value})
-    assert extract("Sure: " + text[: data.draw(st.integers(1, len(text) - 1))]) is None
+    cut = text[: data.draw(st.integers(1, len(text) - 1))]
+    assert extract(f"Sure: {cut}", strip_prose=strip_prose) is None
 
 
-@given(st.text("{}[]\"':,“”/*\\ a1\n", max_size=40))
-def test_any_result_is_json(text):
-    assert (found := extract(text)) is None or is_json(found)
+@given(st.text("{}[]\"':,“”/*\\ a1\n", max_size=40), st.booleans())
+def test_any_result_is_json(text, strip_prose):
+    assert (found := extract(text, strip_prose=strip_prose)) is None or is_json(found)
 
 
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
         ("{'a': 'it\\'s \"x\"', 'b': [1, 2,],}", r"""{"a":"it's \"x\"","b":[1,2]}"""),
-        ("{a: True, b: None, c: 1.10} // done", '{"a":true,"b":null,"c":1.10}'),
+        ("{a: True, b: None, c: 1.10 // done\n}", '{"a":true,"b":null,"c":1.10}'),
         ("{“城市”：“北京，海淀”，“n”：1}", '{"城市":"北京，海淀","n":1}'),
         ('{"a": "two\nlines", /* why */ "u": "http://x"}', r'{"a":"two\nlines","u":"http://x"}'),
         ('<think>{"draft": 1}</think>{"a": 2}', '{"a": 2}'),
         ("```json\n[1, 2]\n```", "[1, 2]"),
-        ('Like {"a": <n>, "b": {"c": 1}}, so: {"a": 2}', '{"a": 2}'),
         ('{"a": 1} or {"a": 2}', None),
         ('{"a": oops, "b": {"c": 1}}', None),
         ('{"a": 1 2}', None),
@@ -63,5 +86,6 @@ def test_any_result_is_json(text):
         ("No idea.", None),
     ],
 )
-def test_spelling_is_mended_and_nothing_is_guessed(text, expected):
-    assert extract(text) == expected
+@pytest.mark.parametrize("strip_prose", [False, True])
+def test_spelling_is_mended_and_nothing_is_guessed(text, expected, strip_prose):
+    assert extract(text, strip_prose=strip_prose) == expected

@@ -114,3 +114,18 @@ async def test_a_presets_intent_can_be_withdrawn_or_reworded():
 def test_an_incomplete_intent_is_refused(answer, remedy):
     with pytest.raises(ValidationError, match=remedy):
         Rig(intents={"answers": {"hours": answer}})
+
+
+@pytest.mark.parametrize("text", ["Evening", "morning", "later", "早", "88", "hello 😭"])
+async def test_a_word_that_may_mean_something_else_is_not_small_talk(text):
+    rig = Rig(intents={"answers": ANSWERS | {"goodbye": {"reply": "Bye."}}})
+    await rig.send([user(text)])
+    assert rig.answer is None
+
+
+async def test_an_app_can_keep_answers_to_the_opening_message():
+    rig = Rig(intents={"answers": ANSWERS, "opening_only": True})
+    await rig.send([assistant("How can I help?"), user("thanks")])
+    assert rig.answer == "Welcome."
+    await rig.send([user("Order?"), assistant("It shipped."), user("thanks")])
+    assert rig.answer is None

@@ -44,3 +44,13 @@ async def test_by_default_it_only_watches():
     rig = Rig()
     assert await rig.send(run(STUCK)) == run(STUCK)
     assert rig.events["loop"] == 1
+
+
+@pytest.mark.parametrize(
+    ("steps", "answer"),
+    [([("step", str(number)) for number in range(150)], None), (STUCK, "Stuck.")],
+)
+async def test_without_a_limit_on_rounds_only_repetition_is_a_loop(steps, answer):
+    rig = Rig(loop_guard={"max_rounds": 0, "fallback": "Stuck."})
+    await rig.send(run(steps))
+    assert rig.answer == answer

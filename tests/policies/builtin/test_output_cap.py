@@ -2,7 +2,7 @@ import dataclasses
 
 import pytest
 
-from tests.support.messages import chat, system, user
+from tests.support.messages import assistant, chat, system, tool, user
 from tests.support.rig import Rig
 from tokenweir_policies.builtin.output_cap import BREVITY
 
@@ -62,3 +62,30 @@ async def test_skipping_drops_brevity_and_keeps_the_cap():
     rig = Rig(output_cap={"max_tokens": 300, "brevity": True})
     assert await rig.send(ASKED, skip={"output_cap"}) == ASKED
     assert rig.sent["max_tokens"] == 300
+
+
+@pytest.mark.parametrize("skip", [(), ("output_cap",)])
+@pytest.mark.parametrize(
+    ("messages", "fields", "cap"),
+    [
+        (ASKED, {}, 300),
+        (ASKED, {"tools": [tool("a")]}, None),
+        (ASKED, {"tools": [tool("a")], "max_tokens": 9000}, 9000),
+        (ASKED, {"functions": [{"name": "a"}]}, None),
+        (ASKED, {"response_format": {"type": "json_object"}}, None),
+        ([system("Reply in JSON."), *ASKED], {}, None),
+        ([system('Reply like this: { "why": "…" }'), *ASKED], {}, None),
+        ([user("用json回答"), assistant("好。"), *ASKED], {}, None),
+    ],
+)
+async def test_prose_only_caps_nothing_that_may_be_data(messages, fields, cap, skip):
+    rig = Rig(output_cap={"max_tokens": 300, "prose_only": True})
+    await rig.send(messages, skip, **fields)
+    assert rig.sent.get("max_tokens") == cap
+
+
+async def test_prose_only_heeds_an_app_that_expects_json_and_keeps_the_ceilings():
+    settings = {"max_tokens": 300, "prose_only": True, "max_effort": "low"}
+    rig = Rig(output_cap=settings, json_guard={"expect": True})
+    await rig.send(ASKED, reasoning_effort="high")
+    assert (rig.sent.get("max_tokens"), rig.sent["reasoning_effort"]) == (None, "low")

@@ -1,12 +1,18 @@
 import dataclasses
 
 import pytest
+from aiohttp import web
 
 from tests.support.messages import assistant, chat, system, tool, user
 from tests.support.rig import Rig
+from tests.support.vendor import respond
+
+ANYWHERE = {"opening_only": False}
 
 
 async def model_for(rig, messages, **fields):
+    """Where a request goes once its model has answered this caller."""
+    await rig.send([user("Why is the sky blue?")], model=fields.get("model", "strong"))
     await rig.send([user(messages)] if isinstance(messages, str) else messages, **fields)
     return rig.sent["model"]
 
@@ -26,7 +32,7 @@ async def test_tasks_do_not(text):
 @pytest.mark.parametrize("reply", ["yes", "sounds great", "thanks", "好的"])
 async def test_agreeing_to_hard_work_is_not_chit_chat(reply):
     messages = [user("It is slow."), assistant("I can rewrite it in C. Shall I?"), user(reply)]
-    assert await model_for(Rig(), messages) == "strong"
+    assert await model_for(Rig(routing=ANYWHERE), messages) == "strong"
 
 
 async def test_a_translators_input_is_not_chit_chat():
@@ -45,18 +51,19 @@ async def test_not_with_tools_json_or_a_fine_tuned_model(fields):
 
 @pytest.mark.parametrize(("cache", "model"), [("automatic", "strong"), ("none", "cheap")])
 async def test_late_in_a_conversation_only_if_the_cold_model_costs_less(cache, model):
-    rig, messages = Rig(cache, history="off"), chat(120)
+    rig, messages = Rig(cache, history="off", routing=ANYWHERE), chat(120)
     await rig.send(messages[:-1])
     assert await model_for(rig, [*messages, user("thank you")]) == model
 
 
 async def test_the_cheap_models_context_and_parameters_are_respected():
-    rig = Rig()
+    rig = Rig(routing=ANYWHERE)
     assert (
         await model_for(rig, "hello", reasoning_effort="high", max_completion_tokens=50) == "cheap"
     )
     assert rig.sent == {"model": "cheap", "messages": [user("hello")], "max_tokens": 50}
     rig.model_info = dataclasses.replace(rig.model_info, context_tokens=1000, reasons=True)
+    assert await model_for(rig, [*chat(1), user("hello")]) == "cheap"
     assert await model_for(rig, [*chat(10), user("hello")]) == "strong"
     assert await model_for(rig, "hello", max_tokens=50) == "strong"
 
@@ -66,3 +73,77 @@ async def test_patterns_and_whole_scenes():
     assert [await model_for(rig, text) for text in ("Spell cat", "Prove it")] == ["cheap", "strong"]
     rig.configure(routing={"everything": True})
     assert await model_for(rig, "Prove it", tools=[tool("a")]) == "cheap"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "I am so tired of life",
+        "so tired of life",
+        "I'm bored",
+        "I am happy today",
+        "Hello, I feel awful",
+        "hi 😭",
+        "hello :(",
+        "nobody would miss me",
+        "what is the point of it all",
+        "Do you ever want to die?",
+        "Tell me a joke, I have been crying all day",
+        "feeling lonely, how are you",
+        "goodbye forever",
+        "活着好累",
+        "好累",
+        "我好难过",
+        "不想活了",
+        "你好，我撑不下去了",
+        "永别了",
+    ],
+)
+@pytest.mark.parametrize("settings", [{}, ANYWHERE | {"with_tools": True}])
+async def test_how_the_user_feels_is_never_chit_chat(text, settings):
+    assert await model_for(Rig(routing=settings), text) == "strong"
+
+
+@pytest.mark.parametrize(
+    ("earlier", "is_opening"),
+    [
+        ([system("Be kind.")], True),
+        ([system("Be kind."), assistant("Welcome! How can I help?")], True),
+        ([assistant("Your account is locked.")], False),
+        ([user("My father died."), assistant("That is hard.")], False),
+    ],
+)
+async def test_by_default_only_an_opening_message_is_routed(earlier, is_opening):
+    messages = [*earlier, user("tell me a joke")]
+    assert (await model_for(Rig(), messages) == "cheap") == is_opening
+    assert await model_for(Rig(routing=ANYWHERE), messages) == "cheap"
+
+
+async def test_the_requested_model_must_have_answered_this_caller_within_the_hour():
+    rig = Rig()
+
+    async def hello(**fields):
+        await rig.send([user("Hello!")], **fields)
+        return rig.sent["model"]
+
+    assert [await hello(), await hello()] == ["strong", "cheap"]
+    assert [await hello(scope=b"another"), await hello(model="other")] == ["strong", "other"]
+    rig.now += 3000
+    assert await hello() == "cheap"
+    rig.now += 600  # the cheap model's answer has proved nothing
+    assert await hello() == "strong"
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("status", [403, 404])
+async def test_a_greeting_to_a_model_that_cannot_be_had_fails(start_proxy, vendor, status, stream):
+    async def answer(request, body):
+        if body["model"] == "strnog":
+            return web.json_response({"error": {"message": "No such model."}}, status=status)
+        return await respond(request, body)
+
+    proxy, vendor.answer = await start_proxy({"cheap_model": "cheap"}), answer
+    await proxy.chat()
+    for _ in range(2):
+        assert (await proxy.chat([user("Hello!")], model="strnog", stream=stream)).status == status
+    assert (await (await proxy.chat([user("Hello!")])).json())["model"] == "cheap"

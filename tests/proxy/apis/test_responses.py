@@ -59,18 +59,19 @@ async def test_a_call_is_relayed_as_it_came_and_metered(start, vendor, stream):
 
 
 async def test_policies_act_and_reasoning_stays_with_its_call(start, vendor):
-    proxy = await start(output_cap={"max_tokens": 100, "brevity": True}, tools={"allow": ["find"]})
+    proxy = await start(output_cap={"max_tokens": 300, "brevity": True}, tools={"allow": ["find"]})
     items, tools = [user("List my orders.")], [FIND, FIND | {"name": "other"}]
-    for number in range(12):
+    for number in range(20):
         items += tool_round(number, json.dumps(orders(40), indent=2))
         response = await proxy.post(items, instructions="Be exact.", tools=tools)
         await proxy.settle()
         items += [{"role": "assistant", "content": prose(number, 300)}, user(prose(-number, 300))]
     sent = [each.body for each in vendor.received if "tools" in each.body][-1]
     assert response.headers[POLICIES] == "tools,clean,history,output_cap"
-    assert (sent["tools"], sent["max_output_tokens"]) == ([FIND], 100)
+    own, added = sent["tools"]
+    assert (own, added["name"], sent["max_output_tokens"]) == (FIND, "recall_earlier_turns", 300)
     assert sent["instructions"].startswith("Be exact.\n\nAnswer briefly")
-    assert sent["input"][-3:-1] == tool_round(11, "")[:2]
+    assert sent["input"][-3:-1] == tool_round(19, "")[:2]
     kinds = " ".join(item.get("type", "") for item in sent["input"])
     assert not kinds.replace("reasoning function_call function_call_output", "").strip()
     [summary, *_] = (each.body for each in vendor.received if "tools" not in each.body)

@@ -52,11 +52,11 @@ async def totals(run, lines, **settings):
 
 
 async def test_every_form_of_log_gives_the_same_forecast(run, vendor):
-    whole = chat(20)
+    whole = chat(30)
     calls = [(asking(asked), whole[len(asked)]["content"]) for asked in requests_of(whole)]
     pairs = [{"request": asked, "response": completion(said, usage=None)} for asked, said in calls]
     expected = await totals(run, [asking(whole)])
-    assert (expected["requests"], expected["saved_percent"] > 10, vendor.received) == (20, True, [])
+    assert (expected["requests"], expected["saved_percent"] > 10, vendor.received) == (30, True, [])
     packed = gzip.compress(b"\xef\xbb\xbf" + "\r\n\r\n".join(map(json.dumps, pairs)).encode())
     as_strings = [{name: json.dumps(body) for name, body in pair.items()} for pair in pairs]
     for log in (pairs, packed, as_strings):
@@ -64,7 +64,7 @@ async def test_every_form_of_log_gives_the_same_forecast(run, vendor):
     batch = await totals(
         run, [{"url": "/v1/chat/completions", "body": asked} for asked, _ in calls]
     )
-    assert (batch["requests"], batch["without_reply"]) == (20, 20)
+    assert (batch["requests"], batch["without_reply"]) == (30, 30)
 
 
 async def test_a_bad_line_is_named_and_skipped(run):
@@ -99,7 +99,7 @@ async def test_repeated_questions_can_be_pasted_and_stay_text(run, tmp_path, ven
 
 async def test_explain_gives_reasons_a_diff_and_prices(run):
     printed = (await run([json.dumps(asking(AGENT[:-1]), indent=2)], command="explain")).stdout
-    assert "clean         acts" in printed and '\n+{"columns"' in printed
+    assert "clean         acts" in printed and '\n+{"re-encoded":"records","columns"' in printed
     before, after = (float(part.split()[0]) for part in printed.split("$")[1:])
     assert 0 < after < before / 2
 

@@ -110,8 +110,8 @@ async def test_other_ways_to_meet_a_spent_budget(with_budget, when_spent, model)
 
 async def test_summaries_count_against_a_budget(with_budget, vendor):
     proxy = await with_budget(100, {"cheap_model": "cheap"})
-    for messages in requests_of(chat(16)):
-        await proxy.chat(messages, max_tokens=10)
+    for messages in requests_of(chat(24)):
+        await proxy.chat(messages, max_tokens=200)
         await proxy.settle()
     assert any(entry.kind == "history" for entry in proxy.entries)
     assert list(proxy.services.budgets._spent.values()) == [sum(e.cost for e in proxy.entries)]
@@ -124,5 +124,7 @@ async def test_the_larger_of_two_caps_is_reserved(with_budget):
 
 async def test_an_unpriced_cheap_model_costs_the_saving_and_not_the_request(with_budget):
     proxy = await with_budget(1, {"cheap_model": "unpriced"})
+    await proxy.chat(max_tokens=10)  # routing waits until the requested model has answered
     response = await proxy.chat([user("tell me a joke")], max_tokens=10)
     assert (response.status, (await response.json()).get("model")) == (200, "strong")
+    assert "fell_back" in await proxy.metrics()

@@ -31,6 +31,7 @@ async def test_a_refused_change_is_tried_again_after_ten_minutes(start_proxy, ve
         return [is_changed(each.body) for each in vendor.received]
 
     proxy, vendor.answer = await start_proxy({"cheap_model": "cheap"}, clock=lambda: now), answer
+    await proxy.chat()  # routing waits until the requested model has answered
     for _ in range(2):  # a second refusal starts a second pause
         assert await calls() == [True, False]
         now += 599

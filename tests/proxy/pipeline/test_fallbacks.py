@@ -17,8 +17,18 @@ def refusing(is_refused, status=400, message="no"):
     return answer
 
 
-async def test_a_routed_reply_names_its_model_and_is_priced_at_it(start_proxy):
+@pytest.fixture
+async def routing_proxy(start_proxy, vendor):
+    """Its requested model has answered once, which routing waits for."""
     proxy = await start_proxy({"cheap_model": "cheap"})
+    await proxy.chat()
+    vendor.received.clear()
+    proxy.entries.clear()
+    return proxy
+
+
+async def test_a_routed_reply_names_its_model_and_is_priced_at_it(routing_proxy):
+    proxy = routing_proxy
     assert (await (await proxy.chat(HELLO)).json())["model"] == "cheap"
     [entry] = proxy.entries
     assert (entry.model, entry.served_model, entry.cost) == ("strong", "cheap", 125_000)
@@ -26,12 +36,11 @@ async def test_a_routed_reply_names_its_model_and_is_priced_at_it(start_proxy):
 
 
 @pytest.mark.parametrize(("status", "calls"), [(404, 3), (429, 4), (500, 4)])
-async def test_a_failing_cheap_model_falls_back(start_proxy, vendor, status, calls):
+async def test_a_failing_cheap_model_falls_back(routing_proxy, vendor, status, calls):
     vendor.answer = refusing(lambda body: body["model"] == "cheap", status)
-    proxy = await start_proxy({"cheap_model": "cheap"})
     for _ in range(2):
-        assert (await (await proxy.chat(HELLO)).json())["model"] == "strong"
-    assert len(vendor.received) == calls
+        assert (await (await routing_proxy.chat(HELLO)).json())["model"] == "strong"
+    assert (vendor.received[0].body["model"], len(vendor.received)) == ("cheap", calls)
 
 
 @pytest.mark.parametrize(

@@ -3,10 +3,11 @@ import asyncio
 import pytest
 from aiohttp import web
 
+from tests.support import model
 from tests.support.clock import Clock
-from tests.support.messages import system, user
+from tests.support.messages import system, tool, user
 from tests.support.processes import until
-from tests.support.vendor import DONE, event, open_stream, respond
+from tests.support.vendor import DONE, completion, event, open_stream, respond
 
 FIRST_TRY, RETRY = ({"x-stainless-retry-count": count} for count in "01")
 
@@ -155,3 +156,122 @@ async def test_errors_are_never_stored(proxy, vendor):
     assert (await proxy.chat(temperature=0)).status == 429
     vendor.answer = respond
     assert (await proxy.chat(temperature=0)).status == 200
+
+
+@pytest.mark.parametrize("upstream", [{}, {"api_key": "sk-shared"}])
+@pytest.mark.parametrize("temperature", [0, 1])
+@pytest.mark.parametrize("header", ["Idempotency-Key", "x-user-id", "OpenAI-Beta", "Cookie"])
+async def test_each_value_of_a_forwarded_header_is_its_own_call(
+    start_proxy, vendor, gate, upstream, header, temperature
+):
+    app = {"keys": ["sk-caller"]} if upstream else {}
+    proxy = await start_proxy(
+        upstream, apps={"default": app}, policies={"dedupe": {"scope": "all"}}
+    )
+    calls = asyncio.gather(
+        *(proxy.chat(temperature=temperature, headers={header: value}) for value in "aabc")
+    )
+    await until(lambda: readers(proxy) == 4)
+    gate.set()
+    await calls
+    await proxy.chat(temperature=temperature, headers={header: "d"})
+    assert sorted(each.headers[header] for each in vendor.received) == list("abcd")
+
+
+async def test_a_query_that_the_vendor_sees_is_part_of_the_request(proxy, vendor):
+    body = {"model": "strong", "messages": [user("Why?")], "temperature": 0}
+    for tenant in "aab":
+        await proxy.client.post(f"/v1/chat/completions?tenant={tenant}", json=body)
+    assert [each.path[-1] for each in vendor.received] == ["a", "b"]
+
+
+@pytest.mark.parametrize("header", ["x-request-id", "traceparent", "x-stainless-retry-count"])
+async def test_a_header_that_only_numbers_a_try_makes_no_difference(proxy, vendor, header):
+    for value in "01":
+        await proxy.chat(temperature=0, headers={header: value})
+    assert len(vendor.received) == 1
+
+
+MCP = {"type": "mcp", "server_label": "shop", "server_url": "http://127.0.0.1/mcp"}
+
+
+@pytest.mark.parametrize(
+    ("path", "fields", "calls"),
+    [
+        ("responses", {"tools": [{"type": "function", "name": "find"}]}, 1),
+        ("responses", {"tools": [MCP]}, 2),
+        ("responses", {"tools": [{"type": "code_interpreter", "container": "c1"}]}, 2),
+        ("responses", {"conversation": "conv_1"}, 2),
+        ("responses", {"store": True}, 2),
+        ("chat/completions", {"tools": [tool("find")]}, 1),
+        ("chat/completions", {"tools": [tool("find"), MCP]}, 2),
+        # A gateway to Claude takes Anthropic's hosted tools, which have names.
+        (
+            "chat/completions",
+            {"tools": [{"type": "code_execution_20250825", "name": "code_execution"}]},
+            2,
+        ),
+        ("chat/completions", {"mcp_servers": [{"type": "url", "name": "shop"}]}, 2),
+        ("chat/completions", {"store": True}, 2),
+    ],
+)
+@pytest.mark.parametrize("settings", [{}, {"scope": "all"}])
+async def test_a_request_with_a_side_effect_is_its_own_call(
+    start_proxy, vendor, settings, path, fields, calls
+):
+    async def answer(request, body):
+        return web.json_response(completion() if body else model.response_of("Sent."))
+
+    proxy, vendor.answer = await start_proxy(policies={"dedupe": settings}), answer
+    asked = {"input" if path == "responses" else "messages": [user("Send the invoice.")]}
+    body = {"model": "strong", "temperature": 0, **asked, **fields}
+    for _ in range(2):
+        assert (await proxy.client.post(f"/v1/{path}", json=body)).status == 200
+    assert len(vendor.received) == calls
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("headers", [{}, {"Idempotency-Key": "k1"}])
+@pytest.mark.parametrize(
+    ("text", "finish"), [("", "stop"), (" \n", "stop"), ("", "length"), ("Wel", "content_filter")]
+)
+async def test_an_empty_or_filtered_reply_is_not_replayed(
+    proxy, vendor, text, finish, headers, stream
+):
+    vendor.answer = lambda request, body: respond(request, body, text, finish)
+    await (await proxy.chat(temperature=0, stream=stream, headers=headers)).read()
+    vendor.answer = respond
+    for _ in range(2):
+        assert (
+            "Hel" in await (await proxy.chat(temperature=0, stream=stream, headers=headers)).text()
+        )
+    assert len(vendor.received) == 2
+
+
+@pytest.mark.parametrize("body", [{"error": {"message": "no"}}, completion() | {"choices": []}])
+async def test_a_200_without_an_answer_is_not_replayed(proxy, vendor, body):
+    async def answer(request, _):
+        return web.json_response(body)
+
+    vendor.answer = answer
+    await proxy.chat(temperature=0)
+    vendor.answer = respond
+    assert "Hello." in await (await proxy.chat(temperature=0)).text()
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"Cache-Control": "no-cache"},
+        {"cache-control": "private, No-Store"},
+        {"Cache-Control": "max-age=0"},
+        {"Pragma": "no-cache"},
+    ],
+)
+async def test_a_client_can_turn_a_stored_reply_down_for_good(proxy, vendor, headers):
+    vendor.answer = lambda request, body: respond(request, body, f"Take {len(vendor.received)}")
+    replies = [
+        await (await proxy.chat(temperature=0, headers=each)).json()
+        for each in ({}, {}, headers, {})
+    ]
+    assert [each["choices"][0]["message"]["content"][-1] for each in replies] == list("1123")

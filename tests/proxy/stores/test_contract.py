@@ -75,6 +75,28 @@ async def test_entries_are_shared_and_brief_ones_lapse(stores):
     assert await other.get_many(keys) == [None, None, b""]
 
 
+async def test_a_touched_flag_is_shared_and_lapses_unless_it_is_touched_again(stores):
+    one, other = stores
+    keys = [b"kept", b"left"]
+    for key in keys:
+        one.touch(key, 2)
+    await written(one)
+    assert all(await other.get_many(keys))
+    await asyncio.sleep(1.1)
+    one.touch(b"kept", 2)
+    await asyncio.sleep(1)
+    assert list(map(bool, await other.get_many(keys))) == [True, False]
+
+
+async def test_a_deleted_flag_can_be_touched_again(stores):
+    one, other = stores
+    one.touch(b"flag", 60)
+    one.delete(b"flag")
+    one.touch(b"flag", 60)
+    await written(one)
+    assert all(await other.get_many([b"flag"]))
+
+
 async def test_the_latest_of_a_changing_entry(stores):
     one, other = stores
     for value in (b"1", b"2", None):

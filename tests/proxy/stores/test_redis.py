@@ -26,7 +26,7 @@ async def test_an_alternating_conversation_is_summarised_once_and_only_grows(sta
 
     vendor.answer = answer
     pair = await start_pair(
-        {"cheap_model": "cheap"}, policies={"history": {"min_gain_tokens": 2500}}
+        {"cheap_model": "cheap"}, policies={"history": {"min_gain_tokens": 1250}}
     )
     for turn, messages in enumerate(requests_of(chat(24))):
         replica = pair[turn % 2]

@@ -1,16 +1,18 @@
 """A support desk's day, direct and through the `support` app: `python -m benchmarks.support_day`.
 
-The day is synthetic: 35% canned questions, 35% chit-chat, and 30% order queries that bring 4,500
-tokens of history. Replies are as long with the proxy as without, and summaries are paid for.
+The day is synthetic. Of its customers, 35% ask one canned question, 35% make one remark of
+chit-chat, and 30% talk about their orders. Every conversation is sent turn by turn from its first
+message, among the others, and holds the replies that it really got.
 
-It is run twice. In one day every canned question opens a conversation of its own. In the other,
-thanks and goodbyes end a customer's conversation, and so bring its history.
+The model's replies are as long with the proxy as without, and it never calls the recall tool.
+Summaries are paid for.
 """
 
 import asyncio
 import random
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 import aiohttp
 
@@ -18,12 +20,16 @@ from benchmarks.samples import lines_of
 from tokenweir.config.loader import load_config
 from tokenweir.config.model import Config
 from tokenweir.demo.vendor import SimulatedVendor, filler, on_loopback
-from tokenweir.server.app import create_app
+from tokenweir.http import headers
+from tokenweir.server.app import PROXY, create_app
 from tokenweir_policies.core.costs import CacheRules, ModelInfo, Price
 from tokenweir_policies.core.tokens import count_tokens
+from tokenweir_policies.text.languages import has_chinese
 
-REQUESTS, HISTORY_TOKENS, QUERIES_PER_CUSTOMER = 1000, 4500, 3
-REPLY_TOKENS = {"canned": 25, "chit-chat": 40, "order": 90, "summary": 120}
+CUSTOMERS, LONG_SHARE, LONG_TOKENS = 1000, 0.1, 4500
+OPENS_AT, OPEN_SECONDS = 1_800_000_000, 12 * 3600
+CANNED_TOKENS, CHIT_CHAT_TOKENS, SUMMARY_TOKENS = 25, 40, 300
+CLOSINGS = ("thanks", "goodbye")
 PRICES = {
     "strong": {"input": 2, "cached_input": 0.1, "cache_write": 2.5, "output": 10},
     "cheap": {"input": 0.1, "cached_input": 0.01, "cache_write": 0.125, "output": 0.5},
@@ -57,49 +63,61 @@ MENTIONS = {"en": " It is order {order}.", "zh": "订单号是{order}。"}
 QUERIES = {"en": "Where is order {order} now?", "zh": "订单{order}现在到哪里了？"}
 
 
+class Turn(NamedTuple):
+    time: float
+    customer: int
+    asked: str
+    reply: str
+    """What the model says, if it is asked."""
+
+
+class Figures(NamedTuple):
+    cost: int
+    canned: int
+    routed: int
+    lost: int
+    """User messages that a request held and its forwarded prompt did not hold whole."""
+
+
 def message(role, text):
     return {"role": role, "content": text}
 
 
-def customer(rng):
-    """The requests of one customer, each with the order numbers that it must keep."""
-    language = rng.choice(["en", "zh"])
-    orders = [f"SO{rng.randrange(10**9, 10**10)}" for _ in range(4)]
-    messages, unmentioned, tokens = [message("system", SYSTEM)], list(orders), 0
-    while tokens < HISTORY_TOKENS:
-        item = rng.choice(GOODS)
-        asked = rng.choice(ASKS[language]).format(item=item)
-        if unmentioned and rng.random() < 0.25:
-            asked += MENTIONS[language].format(order=unmentioned.pop())
-        messages += [
-            message("user", asked),
-            message("assistant", ANSWERS[language].format(item=item)),
-        ]
-        tokens += sum(count_tokens(each["content"]) + 4 for each in messages[-2:])
-    known = [order for order in orders if order not in unmentioned]
-    for _ in range(QUERIES_PER_CUSTOMER):
-        messages.append(message("user", QUERIES[language].format(order=rng.choice(known))))
-        yield "order", list(messages), known
-        messages.append(message("assistant", filler(REPLY_TOKENS["order"])))
+def order_talk(rng, closings):
+    """What one customer says about their orders, each with the model's reply."""
+    language, is_long = rng.choice(["en", "zh"]), rng.random() < LONG_SHARE
+    exchanges, tokens, length = [], 0, rng.randint(2, 8)
+    while tokens < LONG_TOKENS if is_long else len(exchanges) < length:
+        item, order = rng.choice(GOODS), f"SO{rng.randrange(10**9, 10**10)}"
+        asked = rng.choice([*ASKS[language], QUERIES[language]])
+        if "{order}" not in asked and rng.random() < 0.25:
+            asked += MENTIONS[language]
+        exchanges.append(
+            (asked.format(item=item, order=order), ANSWERS[language].format(item=item))
+        )
+        tokens += sum(count_tokens(text) + 4 for text in exchanges[-1])
+    if rng.random() < 0.5:
+        in_language = [text for text in closings if has_chinese(text) == (language == "zh")]
+        exchanges.append((rng.choice(in_language), filler(CANNED_TOKENS)))
+    return exchanges
 
 
-def day(closes_conversations):
-    rng, opening = random.Random(1), [message("system", SYSTEM)]
-    canned = rng.choices(lines_of("desk_canned"), k=REQUESTS * 35 // 100)
-    chat = rng.choices(lines_of("desk_chitchat"), k=REQUESTS * 35 // 100)
-    orders = [list(customer(rng)) for _ in range(REQUESTS * 30 // 100 // QUERIES_PER_CUSTOMER)]
-    visits = [[("chit-chat", [*opening, message("user", text)], [])] for text in chat]
-    unclosed = list(orders) if closes_conversations else []
-    for intent, text in (line.split("\t") for line in canned):
-        if intent in ("thanks", "goodbye") and unclosed:
-            visit = unclosed.pop()
-            history = [*visit[-1][1], message("assistant", filler(REPLY_TOKENS["order"]))]
-            visit.append(("canned", [*history, message("user", text)], []))
-        else:
-            visits.append([("canned", [*opening, message("user", text)], [])])
-    visits += orders
-    rng.shuffle(visits)
-    return [request for visit in visits for request in visit]
+def day():
+    """Every turn, in the order of its arrival."""
+    rng, canned = random.Random(1), [line.split("\t") for line in lines_of("desk_canned")]
+    questions = [text for intent, text in canned if intent not in CLOSINGS]
+    closings = [text for intent, text in canned if intent in CLOSINGS]
+    brief, remarks = CUSTOMERS * 35 // 100, lines_of("desk_chitchat")
+    talks = [[(text, filler(CANNED_TOKENS))] for text in rng.choices(questions, k=brief)]
+    talks += [[(text, filler(CHIT_CHAT_TOKENS))] for text in rng.choices(remarks, k=brief)]
+    talks += [order_talk(rng, closings) for _ in range(CUSTOMERS - 2 * brief)]
+    turns = []
+    for customer, talk in enumerate(talks):
+        time = OPENS_AT + rng.uniform(0, OPEN_SECONDS)
+        for asked, reply in talk:
+            turns.append(Turn(time, customer, asked, reply))
+            time += rng.uniform(20, 90)
+    return sorted(turns)
 
 
 def support_app():
@@ -113,18 +131,33 @@ def support_app():
     return shipped.model_dump(exclude_unset=True) | {"policies": {"intents": {"answers": answers}}}
 
 
-async def bill(requests, cache, mode):
-    """The day's cost, the largest order query as forwarded, and the order numbers lost."""
-    entries, prompts, kind = [], [], ""
+def lost_in(prompt, messages):
+    """The places of the user messages that did not arrive whole and in order."""
+    arrived, start = [each.text for each in prompt.messages if each.role == "user"], 0
+    for place, each in enumerate(messages):
+        if each["role"] == "user":
+            later = range(start, len(arrived))
+            found = next((at for at in later if each["content"] in arrived[at]), None)
+            if found is None:
+                yield place
+            else:
+                start = found + 1
+
+
+async def replay(turns, cache, mode):
+    entries, prompts, conversations, turn = [], [], {}, turns[0]
+    canned, routed, lost = 0, 0, set()
 
     def write(prompt):
-        is_summary = "running record" in prompt.messages[0].text
-        if not is_summary:
-            prompts.append(prompt)
-        return filler(REPLY_TOKENS["summary" if is_summary else kind])
+        if "running record" in prompt.messages[0].text:
+            return filler(SUMMARY_TOKENS)
+        prompts.append(prompt)
+        return turn.reply
 
-    vendor = SimulatedVendor(dict.fromkeys(PRICES, CacheRules(cache)), write)
-    largest = lost = 0
+    def clock():
+        return turn.time
+
+    vendor = SimulatedVendor(dict.fromkeys(PRICES, CacheRules(cache)), write, clock)
     with tempfile.TemporaryDirectory() as folder:
         async with on_loopback(vendor.app()) as vendor_url:
             upstream = {
@@ -140,31 +173,41 @@ async def bill(requests, cache, mode):
                 data_dir=folder,
                 log_requests=False,
             )
-            proxy = on_loopback(create_app(config, sinks=(entries.append,)))
-            async with proxy as url, aiohttp.ClientSession(url) as http:
-                for number, (kind, messages, orders) in enumerate(requests):
-                    # Each request names its own user, so that dedupe earns nothing here.
-                    body = {"model": "strong", "messages": messages, "user": str(number)}
+            app = create_app(config, sinks=(entries.append,), clock=clock)
+            async with on_loopback(app) as url, aiohttp.ClientSession(url) as http:
+                for turn in turns:
+                    messages = conversations.setdefault(turn.customer, [message("system", SYSTEM)])
+                    messages.append(message("user", turn.asked))
+                    # Each request names its customer, so that dedupe earns nothing here.
+                    body = {"model": "strong", "messages": messages, "user": str(turn.customer)}
                     async with http.post("/apps/support/v1/chat/completions", json=body) as reply:
                         reply.raise_for_status()
-                    if kind == "order":
-                        text = " ".join(each.text for each in prompts[-1].messages)
-                        largest = max(largest, prompts[-1].tokens)
-                        lost += sum(order not in text for order in orders)
-                        await asyncio.sleep(0.01)
+                        said = (await reply.json())["choices"][0]["message"]["content"]
+                    if "intents" in reply.headers.get(headers.POLICIES, ""):
+                        canned += 1
+                    else:
+                        prompt = prompts.pop()
+                        routed += prompt.model == "cheap"
+                        lost.update((turn.customer, place) for place in lost_in(prompt, messages))
+                    messages.append(message("assistant", said))
+                    if jobs := app[PROXY].services.jobs.running:
+                        await asyncio.wait(jobs)
     tariffs = {m: ModelInfo(Price.per_million(**p), CacheRules(cache)) for m, p in PRICES.items()}
     cost = sum(tariffs[e.served_model].bill(e.usage) for e in entries if e.served_model)
-    return cost, largest, lost
+    return Figures(cost, canned, routed, len(lost))
 
 
 async def main():
-    print("| Thanks and goodbyes | Cache | Bill saved | Largest order query | Numbers lost |")
-    print("|---|---|---|---|---|")
-    for label, requests in (("stand alone", day(False)), ("end a conversation", day(True))):
-        for cache in ("none", "automatic", "markers"):
-            direct, _, _ = await bill(requests, cache, "off")
-            cost, largest, lost = await bill(requests, cache, "enforce")
-            print(f"| {label} | `{cache}` | {1 - cost / direct:.1%} | {largest} | {lost} |")
+    turns = day()
+    print(f"{CUSTOMERS:,} customers send {len(turns):,} requests.\n")
+    print("| Cache | Direct bill | Bill saved | Canned | Routed | User messages lost |")
+    print("|---|---|---|---|---|---|")
+    for cache in ("none", "automatic", "markers"):
+        direct, ours = await replay(turns, cache, "off"), await replay(turns, cache, "enforce")
+        print(
+            f"| `{cache}` | ${direct.cost / 1e9:.2f} | {1 - ours.cost / direct.cost:.1%} "
+            f"| {ours.canned / len(turns):.1%} | {ours.routed / len(turns):.1%} | {ours.lost} |"
+        )
 
 
 if __name__ == "__main__":

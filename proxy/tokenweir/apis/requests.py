@@ -47,7 +47,7 @@ _MARKER = Raw(b'{"type":"ephemeral"}')
 _HAS_MARKER = re.compile(rb'"(?:cache_control|prompt_cache_breakpoint)"\s*:\s*\{')
 _THINKING_PARTS = ("thinking", "redacted_thinking", "refusal")
 _TOOL_LISTS = ("tools", "functions")
-_USUAL_FIELDS = frozenset(
+USUAL_FIELDS = frozenset(
     "model messages input instructions tools tool_choice parallel_tool_calls response_format text "
     "temperature top_p top_k min_p seed frequency_penalty presence_penalty repetition_penalty n "
     "max_tokens max_completion_tokens max_output_tokens stop logprobs top_logprobs modalities "
@@ -207,7 +207,7 @@ class RequestDialect(ABC):
         return dataclasses.replace(prompt, fields=fields, preamble=self._preamble(fields))
 
     def has_unusual_fields(self, prompt: Conversation) -> bool:
-        unusual = prompt.fields.keys() - _USUAL_FIELDS
+        unusual = prompt.fields.keys() - USUAL_FIELDS
         return any(bytes(prompt.fields[name]) not in _EMPTY_VALUES for name in unusual)
 
     def add_tool(self, prompt: Conversation, function: Mapping[str, Any]) -> Conversation:

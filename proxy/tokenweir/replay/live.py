@@ -29,7 +29,7 @@ from tokenweir_policies.engine.own_tools import MAX_ROUNDS, calls_of
 
 _USUAL_OUTPUT_TOKENS = 500
 _MAX_REPLY_BYTES = 2**26
-_NOT_SENT = ("expect", "app", "scene", "caller", "id", "stream", "stream_options")
+_NOT_SENT = ("stream", "stream_options")
 
 
 class Expected(Settings):

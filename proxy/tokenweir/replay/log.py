@@ -13,13 +13,14 @@ from msgspec import Raw
 from tokenweir.apis.raw_json import encode, read_field, split_body
 from tokenweir.apis.registry import CHAT, RESPONSES, Dialect, open_dialects
 from tokenweir.apis.replies import UNREADABLE
-from tokenweir.apis.requests import MESSAGE_OVERHEAD_TOKENS
+from tokenweir.apis.requests import MESSAGE_OVERHEAD_TOKENS, USUAL_FIELDS
 from tokenweir.apis.usage import read_usage, read_usage_report
 from tokenweir.http.errors import ApiError, bad_request
 from tokenweir_policies.core.conversation import Choice, Conversation, starts_group, tokens_of
 
 MAX_LINE_BYTES = 64 * 2**20
 _LATEST_SECONDS = 2**33
+_OF_THE_LOG = ("id", "time", "timestamp", "app", "scene", "caller", "expect")
 Fields = Mapping[str, Raw]
 
 
@@ -82,7 +83,10 @@ class LogReader:
                 raise bad_request("It names no model; give one with --model.")
             fields["model"] = Raw(encode(self._model))
         api = self._apis[CHAT if "messages" in fields else RESPONSES]
-        request = await api.requests.read(fields)
+        request = await api.requests.read({n: v for n, v in fields.items() if n not in _OF_THE_LOG})
+        if not wrapped and "expect" not in row and ("model" not in row or "id" in row):
+            # This line was never a request, so a field that we do not know is a note about it.
+            request.fields = {n: v for n, v in request.fields.items() if n in USUAL_FIELDS}
         turns = iter([_paired(api, request, row)]) if wrapped else turns_of(request)
         app, scene, caller = (read_field(row, name, str) for name in ("app", "scene", "caller"))
         return Line(

@@ -6,6 +6,7 @@ from aiohttp import web
 from tests.support.messages import assistant, chat, system, tool, user
 from tests.support.rig import Rig
 from tests.support.vendor import respond
+from tokenweir_policies.text.phrases.chit_chat import chit_chat
 
 ANYWHERE = {"opening_only": False}
 
@@ -147,3 +148,26 @@ async def test_a_greeting_to_a_model_that_cannot_be_had_fails(start_proxy, vendo
     for _ in range(2):
         assert (await proxy.chat([user("Hello!")], model="strnog", stream=stream)).status == status
     assert (await (await proxy.chat([user("Hello!")])).json())["model"] == "cheap"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "hi tired of life",
+        "feeling lonely are you there",
+        "do you think life is worth living",
+        "goodbye, thank you for everything, take care",
+        "hi ):",
+        "你好想哭",
+        "好害怕你在吗",
+        "除了你没人说话",
+        "你好（哭）",
+    ],
+)
+def test_distress_cannot_hide_behind_a_greeting_or_a_question(text):
+    assert not chit_chat().recognises(text)
+
+
+def test_beside_tools_only_the_phrases_themselves_are_chit_chat():
+    assert chit_chat().recognises("hello, tell me a joke", exactly=True)
+    assert not chit_chat().recognises("do you have dog food", exactly=True)

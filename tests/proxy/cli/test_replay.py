@@ -184,3 +184,10 @@ async def test_a_policy_that_raises_is_named_once_without_the_prompt(
         "The policy `clean` failed with ValueError",
         "The policy `history` failed with ValueError",
     ]
+
+
+async def test_notes_beside_a_transcript_do_not_change_its_forecast(run):
+    plain = {"model": "strong", "messages": chat(20)}
+    lines = plain, plain | {"id": "c1", "rating": 5}
+    first, second = [json.loads((await run([line], "--format", "json")).stdout) for line in lines]
+    assert first["rows"] == second["rows"] != []

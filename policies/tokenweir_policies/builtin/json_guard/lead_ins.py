@@ -13,7 +13,7 @@ _HANDS_OVER = re.compile(
     r"|here (?:it is|you go|you are)"
     r"|(?:the |final |json )*(?:json|result|output|response|answer)(?: is)?"
     r"|(?:here(?:['’]s| is| are)|below is|please find)(?: the| your)?(?: [\w'’-]+){0,6}"
-    r"|好的?|当然(?:可以)?|没问题|可以|结果|输出|答案|(?:以下|下面|这)是.{0,14}|.{0,12}如下(?:所示)?",
+    r"|好的?|当然(?:可以)?|没问题|可以|(?:结果|输出|答案)[是为]?|(?:以下|下面|这)是.{0,14}|.{0,12}如下(?:所示)?",
     re.IGNORECASE,
 )
 # What is handed over may still be a model of an answer, and not the answer.

@@ -34,7 +34,7 @@ _ASKING = re.compile(
     r"\b(?:tell|give|show|teach|help|helping|with|for) me\b|\blet me (?:know|hear)\b|\bi wonder\b"
     r"|\bi(?:['’]d like| would like| want| wanna) (?:to )?(?:hear|know)\b"
     r"|\b(?:am i (?=(?:talk|speak|chatt)ing)|(?:can|may|do|should) i (?=ask|call|address|have))"
-    r"|[给帮]我(?=[讲说做什])|告诉我|自我(?=介绍)",
+    r"|[给帮]我(?=[讲说做什])|告诉我|自我(?=介绍)|(?<=喜欢|认识|记得)我|(?<=[爱想理])我(?=[吗么了不])",
     re.IGNORECASE,
 )
 

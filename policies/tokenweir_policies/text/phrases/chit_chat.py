@@ -20,11 +20,14 @@ _ADDRESSING = frozenset(
         "tell give say share show teach name let know got any i nice good 说 讲"
     )
 ).union(_LISTENER, _SOCIAL, _QUESTION_WORDS)
-_GREETINGS = tuple(map(words_of, ("hi there", "hey there", "hi", "hey", "hello", "你好", "在吗")))
+_GREETINGS = tuple(
+    map(words_of, ("hi there", "hey there", "hi", "hey", "hello", "你好", "在吗", "谢谢"))
+)
 _GRAVE = frozenset(
     words_of(
         "suicide suicidal die dying dead death kill hurt harm pain tired lonely alone afraid "
-        "scared sad sick cry bored worth never anymore nobody 死 杀 活 痛 哭 怕 累 烦 孤 难 困"
+        "scared sad sick cry bored worth never anymore nobody forever only feel "
+        "死 杀 活 痛 哭 怕 累 烦 孤 难 困 睡 离"
     )
 )
 # In a clause that addresses the assistant, one word in this many may be new to the phrases.

@@ -79,7 +79,7 @@ class OutputCap(Policy[OutputCapSettings]):
         """`fills_in` also sets options that the client left out, which a model might refuse."""
         settings, options = self.settings, context.prompt.options
         model = context.models.model_info_of(context.prompt.model)
-        usual = _USUAL if fills_in and model.takes_effort else None
+        usual = _USUAL if fills_in and model.traits.takes_effort else None
         values: dict[str, Any] = {}
         # Some models refuse any effort beside tools, and all that think refuse a temperature.
         effort = options.effort or (None if context.prompt.preamble.tools else usual)
@@ -120,7 +120,7 @@ def _mentions_json(message: Message) -> bool:
 def _thinking_room(options: Options, model: ModelInfo) -> int:
     if options.thinking_tokens is not None:
         return options.thinking_tokens
-    if options.effort or model.reasons:
+    if options.effort or model.traits.reasons:
         return _ROOM_BY_EFFORT.get(options.effort or _USUAL, _ROOM_BY_EFFORT[_USUAL])
     return 0
 

@@ -92,7 +92,12 @@ def _obstacle(context: PolicyContext, cheap: ModelInfo) -> str | None:
     cap = prompt.options.max_tokens
     if cheap.context_tokens and prompt.tokens + (cap or 0) > cheap.context_tokens * _CONTEXT_SHARE:
         return "the prompt is too long for the cheap model"
-    if cheap.reasons and not context.model_info.reasons and cap and cap < _THINKING_TOKENS:
+    if (
+        cheap.traits.reasons
+        and not context.model_info.traits.reasons
+        and cap
+        and cap < _THINKING_TOKENS
+    ):
         return "the cheap model could spend the whole cap on thinking"
     return "signed thinking is bound to its model" if prompt.is_signed else None
 

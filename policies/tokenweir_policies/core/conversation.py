@@ -158,7 +158,9 @@ class Conversation:
         """The prompt for another model, without the options that it may not support."""
         # Another model may use another field name for the output cap.
         moved = replace(self, model=model, adjusted=self.adjusted | {"model", "max_tokens"})
-        return moved if info.takes_effort else moved.with_options(effort=None, verbosity=None)
+        return (
+            moved if info.traits.takes_effort else moved.with_options(effort=None, verbosity=None)
+        )
 
     def with_instruction(self, text: str) -> "Conversation":
         """Appends to the leading instructions, since some models take only one system message."""

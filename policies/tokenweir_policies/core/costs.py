@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from tokenweir_policies.core.traits import DEFAULT_TRAITS, ModelTraits
+
 NANOS_PER_USD = 10**9
 
 CacheMode = Literal["none", "automatic", "markers"]
@@ -63,12 +65,7 @@ class ModelInfo:
     """No cached price was given. Decisions then assume a typical one, which is the safer guess."""
     is_estimate: bool = False
     """This service tier has no listed price, so it is estimated from the standard price."""
-    reasons: bool = False
-    """The model thinks unless told not to, and its thinking counts against a cap."""
-    takes_effort: bool = False
-    """The model is known to accept a reasoning effort and a verbosity."""
-    takes_tools: bool = True
-    """It can call a function that the proxy adds to a request."""
+    traits: ModelTraits = DEFAULT_TRAITS
 
     @property
     def if_known(self) -> "ModelInfo | None":

@@ -18,12 +18,16 @@ def tool_obstacle(prompt: Conversation, model: ModelInfo) -> str | None:
         return "the request restricts the choice of tools"
     if options.needs_model or options.wants_json:
         return "the form of the reply leaves no room for a tool call"
-    min_cap = _MIN_THINKING_OUTPUT_TOKENS if model.reasons or options.effort else _MIN_OUTPUT_TOKENS
+    min_cap = (
+        _MIN_THINKING_OUTPUT_TOKENS
+        if model.traits.reasons or options.effort
+        else _MIN_OUTPUT_TOKENS
+    )
     if options.has_stop or (options.max_tokens or min_cap) < min_cap:
         return "a stop sequence or a small cap could cut a tool call off"
     if prompt.messages[-1].role == "assistant":
         return "the request begins the reply itself"
-    if not model.takes_tools:
+    if not model.traits.takes_tools:
         return "no tool can be added for this model"
     if prompt.dialect.has_unusual_fields(prompt):
         return "the request has a field that may keep the model from calling a tool"

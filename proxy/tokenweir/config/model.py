@@ -120,6 +120,8 @@ class Config(Settings):
     """Writes one JSON line per request to standard output."""
     prices: dict[str, PriceSettings] = Field(default_factory=dict)
     """Prices by model name or pattern. They override the bundled table."""
+    fallback_price: PriceSettings | None = None
+    """The price of any model that has no other. Its calls are marked as estimated."""
     policies: Policies = Policies()
     """Policy settings for every app."""
     apps: dict[Name, AppSettings] = Field(default_factory=dict)

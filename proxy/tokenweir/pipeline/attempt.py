@@ -7,13 +7,14 @@ the proxy's own. Callers say what to send, and what to assume if the vendor repo
 from collections.abc import AsyncGenerator, Callable
 
 from tokenweir.apis.events import EventStream
-from tokenweir.apis.usage import ReportedUsage, read_usage, read_usage_report, read_usage_tail
+from tokenweir.apis.usage import ReportedUsage, read_usage_report, read_usage_tail
 from tokenweir.http import headers
 from tokenweir.http.errors import ApiError
 from tokenweir.limits.memory import overloaded
 from tokenweir.limits.reservation import CostEstimate, Hold
 from tokenweir.pipeline import retries
 from tokenweir.pipeline.context import RequestContext
+from tokenweir.upstreams.charges import price_call
 from tokenweir.upstreams.kinds.openai import UpstreamRequest
 from tokenweir.upstreams.response import VENDOR_FAULTS, UpstreamResponse, broke_off
 from tokenweir.upstreams.upstream import Upstream
@@ -184,20 +185,20 @@ class Attempt:
     def _charge(self, guess: GuessUsage) -> None:
         entry, upstream = self._entry, self.upstream
         report = self.usage_report = self._final_report()
-        reported = read_usage(report.reported, upstream.usage_paths)
         # Without usage, an event is taken for a token, which is how most vendors stream.
-        usage = reported or guess(self._stream.events if self._stream else self._count_output())
-        info = upstream.model_info(self.model, entry.time, report.service_tier)
-        entry.served_model, entry.usage = label(self.model) or "", usage
-        entry.cost = entry.baseline = info.bill(usage) if info.is_known and usage.input else None
-        entry.is_estimated = (
-            info.is_estimate or report.is_estimate or (not reported and usage.input > 0)
+        charge = price_call(
+            upstream,
+            self.model,
+            report,
+            entry.time,
+            lambda: guess(self._stream.events if self._stream else self._count_output()),
         )
+        charge.book_on(entry)
         if report.tools:
             entry.tools = tuple(filter(None, map(label, report.tools)))
         if report.is_cut:
             entry.flags += ("cut_off",)
-        if usage.reasoning and not info.reasons:
+        if charge.usage.reasoning and not upstream.profile(self.model).reasons:
             upstream.learn(self.model, reasons=True)
 
     def _final_report(self) -> ReportedUsage:

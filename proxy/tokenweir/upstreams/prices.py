@@ -17,7 +17,7 @@ from tokenweir_policies.core.costs import CacheRules, ModelInfo, Price
 
 _PRICE_KEYS = ("input_mtok", "cache_read_mtok", "cache_write_mtok", "output_mtok")
 # Multipliers of the standard price, for a service tier that has no listed price.
-_TIER_MULTIPLIERS: dict[str | None, float] = {"flex": 0.5, "priority": 2, "fast": 2}
+_TIER_MULTIPLIERS: dict[str | None, float] = {"batch": 0.5, "flex": 0.5, "priority": 2, "fast": 2}
 _PROVIDERS_WITH_TIERS = ("openai", "azure", None)
 
 
@@ -30,6 +30,7 @@ def best_match(model: str, patterns: Iterable[str]) -> str | None:
 def find_model_info(
     config: Config,
     base_url: str,
+    vendor: str,
     model: str,
     cache: CacheRules,
     now: float,

@@ -41,7 +41,7 @@ class UpstreamState:
 
 class Upstream:
     def __init__(self, name: str, config: Config, state: UpstreamState | None = None) -> None:
-        self.name, self._config = name, config
+        self.name, self.config = name, config
         self.settings = settings = config.upstreams[name]
         base = URL(settings.base_url)
         self.vendor = settings.vendor or (
@@ -120,16 +120,11 @@ class Upstream:
         profile = self.profile(model)
         cache, now = profile.cache, period * _PRICE_PERIOD_SECONDS
         found = find_model_info(
-            self._config, self.settings.base_url, model, cache, now, service_tier
+            self.config, self.settings.base_url, self.vendor, model, cache, now, service_tier
         )
         typical = TYPICAL_CHEAP_PRICE if model == self.settings.cheap_model else TYPICAL_PRICE
         model_info = found or ModelInfo(typical, cache, is_known=False)
-        return dataclasses.replace(
-            model_info,
-            reasons=profile.reasons,
-            takes_effort=profile.takes_effort,
-            takes_tools=profile.takes_tools,
-        )
+        return dataclasses.replace(model_info, traits=profile.traits)
 
 
 class Upstreams:

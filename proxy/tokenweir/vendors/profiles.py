@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from yarl import URL
 
 from tokenweir_policies.core.costs import CacheMode, CacheRules
+from tokenweir_policies.core.traits import ModelTraits
 
 _KNOWN = tomllib.loads(files(__package__).joinpath("vendors.toml").read_text("utf-8"))
 VENDORS = tuple(_KNOWN["hosts"])
@@ -28,6 +29,10 @@ class Profile(NamedTuple):
     reasons: bool = False
     takes_effort: bool = False
     takes_tools: bool = True
+
+    @property
+    def traits(self) -> ModelTraits:
+        return ModelTraits(*(getattr(self, name) for name in ModelTraits._fields))
 
     @property
     def cache(self) -> CacheRules:

@@ -5,6 +5,7 @@ import pytest
 from tests.support.messages import assistant, chat, system, tool, user
 from tests.support.rig import Rig
 from tokenweir_policies.builtin.output_cap import BREVITY
+from tokenweir_policies.core.traits import ModelTraits
 
 ASKED = [user("Why is the sky blue?")]
 
@@ -45,7 +46,7 @@ async def test_ceilings_lower_and_never_raise():
     ]
     await rig.send(ASKED)
     assert list(rig.sent) == ["model", "messages", "temperature"]
-    rig.strong = dataclasses.replace(rig.strong, reasons=True, takes_effort=True)
+    rig.strong = dataclasses.replace(rig.strong, traits=ModelTraits(True, True))
     await rig.send(ASKED)
     assert list(rig.sent) == ["model", "messages", "reasoning_effort"]
 

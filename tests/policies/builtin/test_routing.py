@@ -6,6 +6,7 @@ from aiohttp import web
 from tests.support.messages import assistant, chat, system, tool, user
 from tests.support.rig import Rig
 from tests.support.vendor import respond
+from tokenweir_policies.core.traits import ModelTraits
 from tokenweir_policies.text.phrases.chit_chat import chit_chat
 
 ANYWHERE = {"opening_only": False}
@@ -63,7 +64,9 @@ async def test_the_cheap_models_context_and_parameters_are_respected():
         await model_for(rig, "hello", reasoning_effort="high", max_completion_tokens=50) == "cheap"
     )
     assert rig.sent == {"model": "cheap", "messages": [user("hello")], "max_tokens": 50}
-    rig.model_info = dataclasses.replace(rig.model_info, context_tokens=1000, reasons=True)
+    rig.model_info = dataclasses.replace(
+        rig.model_info, context_tokens=1000, traits=ModelTraits(reasons=True)
+    )
     assert await model_for(rig, [*chat(1), user("hello")]) == "cheap"
     assert await model_for(rig, [*chat(10), user("hello")]) == "strong"
     assert await model_for(rig, "hello", max_tokens=50) == "strong"

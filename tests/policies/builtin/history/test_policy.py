@@ -29,6 +29,7 @@ from tests.support.messages import (
     user,
 )
 from tests.support.rig import SUMMARY, Rig
+from tokenweir_policies.core.traits import ModelTraits
 
 
 async def test_old_replies_give_way_to_a_summary_and_each_gap_is_marked():
@@ -348,7 +349,7 @@ class TestInDoubt:
 
     async def test_a_model_that_takes_no_tools(self):
         rig, messages = Rig(), chat(20)
-        rig.strong = dataclasses.replace(rig.strong, takes_tools=False)
+        rig.strong = dataclasses.replace(rig.strong, traits=ModelTraits(takes_tools=False))
         assert await rig.play(messages) == requests_of(messages)
 
     async def test_a_later_policy_that_leaves_no_room_for_the_tool(self):

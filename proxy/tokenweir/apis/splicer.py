@@ -45,6 +45,8 @@ class StreamSplicer(ABC):
     def __init__(self, tool: OwnTool) -> None:
         self._tool = tool
         self.text_sent = ""
+        self.renamed: tuple[str, str] | None = None
+        """The id that the client knows the reply by, and the vendor's, if the two differ."""
         self._earlier_usage: Sequence[Json] = ()
         self._held: list[tuple[Kind, Event]] = []
         self._signed: list[tuple[Kind, Event]] = []

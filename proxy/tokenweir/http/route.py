@@ -37,6 +37,8 @@ def read_route(raw_path: str) -> Route:
     if (found := _PATH.fullmatch(raw_path)) is None:
         message = "There is nothing here. The base URL ends in /v1 or /apps/NAME/v1."
         raise ApiError(404, "not_found", message)
+    if "#" in raw_path:  # a vendor would drop the rest, and serve another path than the one checked
+        raise bad_request("The path must not contain `#`.")
     app, deployment = (found[name] and unquote(found[name]) for name in ("app", "deployment"))
     segments = [part for part in re.split(r"[/\\]", unquote(found["path"])) if part]
     if ".." in segments or "." in segments:

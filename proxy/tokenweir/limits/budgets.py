@@ -4,11 +4,10 @@ import asyncio
 import random
 import time
 from collections.abc import Sequence
-from datetime import date
-from typing import NamedTuple
+from datetime import date, timedelta
+from typing import NamedTuple, get_args
 
-from tokenweir.config.money import Budget
-from tokenweir.http.errors import ApiError
+from tokenweir.config.money import Budget, Period
 from tokenweir_policies.core.policy import Count, Store
 
 WAIT_SECONDS = 10
@@ -20,12 +19,22 @@ _SPENT_SECONDS = 35 * 86_400
 class Reservation(NamedTuple):
     held: list[Count]
     spent_keys: list[bytes]
+    cost: int
 
 
-class BudgetSpent(ApiError):
-    def __init__(self, budget: Budget) -> None:
-        super().__init__(402, "budget_exceeded", f"There is no room for this call in {budget}.")
-        self.budget = budget
+class Room(NamedTuple):
+    """Where a budget stands."""
+
+    budget: Budget
+    spent: int
+    reserved: int
+    """By other calls in flight."""
+
+
+class NoRoom(Exception):
+    def __init__(self, room: Room, rooms: Sequence[Room]) -> None:
+        """`room` is the budget that refused, and `rooms` are all that can."""
+        self.room, self.rooms = room, rooms
 
 
 class Budgets:
@@ -37,8 +46,30 @@ class Budgets:
     def catch_up(self, booked: Sequence[tuple[Budget, int]], today: date) -> None:
         """Raises the counters to what the ledger holds."""
         keys = {_spent_key(budget, today): spent for budget, spent in booked}
-        self._spent = {key: max(spent, self._spent.get(key, 0)) for key, spent in keys.items()}
+        # A new time zone can make yesterday or tomorrow the current day.
+        periods = tuple(
+            _period(today + timedelta(n), p) for n in (-1, 0, 1) for p in get_args(Period)
+        )
+        self._spent = {key: spent for key, spent in self._spent.items() if key.endswith(periods)}
+        self._spent |= {key: max(spent, self._spent.get(key, 0)) for key, spent in keys.items()}
         self._store.add([self._spending(key, 0) for key in keys])
+
+    def carry_over(self, before: date, after: date) -> None:
+        """When a new time zone changes today's date, what was spent today still counts."""
+        for period in get_args(Period):
+            old, new = _period(before, period), _period(after, period)
+            for key in [key for key in self._spent if key.endswith(old)]:
+                moved = key.removesuffix(old) + new
+                self._spent[moved] = max(self._spent[key], self._spent.get(moved, 0))
+                self._store.add([self._spending(moved, 0)])
+
+    def hold_for_batch(self, budgets: Sequence[Budget], cost: int, day: date) -> None:
+        """Counts against that day and month until it is given back, with a negative `cost`."""
+        self._store.add([_for_batches(each, day, cost) for each in budgets])
+
+    def spend(self, budgets: Sequence[Budget], cost: int, today: date) -> None:
+        """For a cost that had no reservation."""
+        self.settle(Reservation([], [_spent_key(each, today) for each in budgets], 0), cost)
 
     async def reserve(
         self, budgets: Sequence[Budget], min_cost: int, max_cost: int, now: float, today: date
@@ -47,11 +78,12 @@ class Budgets:
         keys, bucket = [_spent_key(budget, today) for budget in budgets], now // _BUCKET_SECONDS
         held = [Count(_held_key(each, bucket), max_cost, 2 * _BUCKET_SECONDS) for each in budgets]
         earlier = [Count(_held_key(each, bucket - 1), 0, _BUCKET_SECONDS) for each in budgets]
-        reservation, give_up_at = Reservation(held, keys), time.monotonic() + WAIT_SECONDS
+        batches = [_for_batches(each, today, 0) for each in budgets]
+        reservation, give_up_at = Reservation(held, keys, max_cost), time.monotonic() + WAIT_SECONDS
         while True:
             try:
                 totals = await self._store.count(
-                    [*(self._spending(key, 0) for key in keys), *held, *earlier]
+                    [*(self._spending(key, 0) for key in keys), *held, *earlier, *batches]
                 )
                 self._spent.update(zip(keys, totals, strict=False))
                 is_late = time.monotonic() > give_up_at
@@ -78,20 +110,31 @@ def _has_room(
     budgets: Sequence[Budget], totals: list[int], min_cost: int, max_cost: int, *, may_wait: bool
 ) -> bool:
     """False if there may be room after the calls in flight settle. Raises if there is none."""
-    has_room = True
+    rooms = []
     for at, budget in enumerate(budgets):
-        spent, held, earlier = totals[at :: len(budgets)]
-        room = budget.nanos - spent - max(1, min_cost)
-        if budget.settings.when_spent != "alert" and room < held + earlier - max_cost:
-            if room < 0 or not may_wait or budget.settings.when_spent == "cheap_model":
-                raise BudgetSpent(budget)
+        spent, held, earlier, batches = totals[at :: len(budgets)]
+        if budget.settings.when_spent != "alert":
+            rooms.append(Room(budget, spent + batches, max(0, held + earlier - max_cost)))
+    has_room = True
+    for room in rooms:
+        left = room.budget.nanos - room.spent - max(1, min_cost)
+        if left < room.reserved:
+            if left < 0 or not may_wait or room.budget.settings.when_spent == "cheap_model":
+                raise NoRoom(room, rooms)
             has_room = False
     return has_room
 
 
+def _period(day: date, period: Period) -> bytes:
+    return b" " + day.isoformat()[: 10 if period == "daily" else 7].encode()
+
+
 def _spent_key(budget: Budget, today: date) -> bytes:
-    period = today.isoformat()[: 10 if budget.period == "daily" else 7]
-    return f"spent {budget.owner} {budget.name} {period}".encode()
+    return f"spent {budget.owner} {budget.name}".encode() + _period(today, budget.period)
+
+
+def _for_batches(budget: Budget, day: date, cost: int) -> Count:
+    return Count(b"batches " + _spent_key(budget, day), cost, _SPENT_SECONDS)
 
 
 def _held_key(budget: Budget, bucket: float) -> bytes:

@@ -1,14 +1,17 @@
 """Reserves a call's share of its app's budgets and token rate limit, and settles it afterwards."""
 
 from collections.abc import Callable
+from datetime import date, datetime, time, timedelta
 from typing import NamedTuple
+from zoneinfo import ZoneInfo
 
 from tokenweir.access.callers import App
 from tokenweir.config.money import Budget
 from tokenweir.http.errors import ApiError
 from tokenweir.ledger.days import day_of
 from tokenweir.limits import rates
-from tokenweir.limits.budgets import Budgets, Reservation
+from tokenweir.limits.budgets import Budgets, NoRoom, Reservation
+from tokenweir.telemetry.entry import usd
 from tokenweir_policies.core.costs import ModelInfo, Usage
 from tokenweir_policies.core.policy import Count, Store
 
@@ -21,20 +24,50 @@ class CostEstimate(NamedTuple):
     model_info: ModelInfo | None
     """None where the cost cannot be known."""
     input: int = 0
-    max_output: int | None = 0
+    cap: int | None = 0
+    """On the output of each of `copies` replies."""
+    copies: int = 1
     is_cheap: bool = False
     """The call is to the cheap model, so it passes a budget with `when_spent: cheap_model`."""
+    input_factor: float = 1
+    factor: float = 1
+    """Surcharges that the request asks for: on its input, and on everything."""
+    spare_input: int = 0
+    """Tokens that only a budget holds, beside `input`, where the count is a guess."""
+    fixed: int | None = None
+    """The cost of a batch, which has no one model."""
 
-    def cost(self, uncapped_output: int) -> int:
+    @property
+    def is_known(self) -> bool:
+        return self.model_info is not None or self.fixed is not None
+
+    def cost(self, uncapped_output: int = UNCAPPED_OUTPUT_TOKENS) -> int:
         if self.model_info is None:
-            return 0
-        tokens = self.input * _COUNTING_MARGIN + _FRAMING_TOKENS
+            return self.fixed or 0
+        tokens = self.input * _COUNTING_MARGIN + self.spare_input + _FRAMING_TOKENS
         price = self.model_info.price_at(tokens)
-        output = uncapped_output if self.max_output is None else self.max_output
         # No model writes more, and a counter must stay a 64-bit number.
-        return round(
-            tokens * max(price.input, price.cache_write) + min(output, 2**27) * price.output
-        )
+        output = min(2**27, (uncapped_output if self.cap is None else self.cap) * self.copies)
+        input_price = max(price.input * self.input_factor, price.cache_write)
+        return round(self.factor * (tokens * input_price + output * price.output))
+
+    def cap_for(self, money: float) -> int:
+        """The highest cap at which the call costs no more than this."""
+        reading, writing = (self._replace(cap=cap).cost() for cap in (0, 10**6 // self.copies or 1))
+        per_token = (writing - reading) / (10**6 // self.copies or 1)
+        return int((money - reading) // per_token) if per_token else 0
+
+
+class BudgetSpent(ApiError):
+    def __init__(self, refusal: NoRoom, needed: int, resets: datetime) -> None:
+        self.budget, spent, reserved = refusal.room
+        self.rooms = refusal.rooms
+        amounts = (f"${usd(round(n, -3))}" for n in (spent, self.budget.nanos, reserved, needed))
+        message = (
+            "There is no room for this call in {}: {} of {} is spent, calls in flight hold {}, and "
+            "this one could cost {}. The budget resets at {}."
+        ).format(self.budget, *amounts, resets.isoformat())
+        super().__init__(402, "budget_exceeded", message)
 
 
 class Hold(NamedTuple):
@@ -49,7 +82,17 @@ class Reserver:
     def __init__(
         self, store: Store, budgets: Budgets, clock: Callable[[], float], timezone: str
     ) -> None:
-        self._store, self._budgets, self._clock, self.timezone = store, budgets, clock, timezone
+        self._store, self._budgets, self._clock, self._timezone = store, budgets, clock, timezone
+
+    @property
+    def timezone(self) -> str:
+        return self._timezone
+
+    @timezone.setter
+    def timezone(self, name: str) -> None:
+        now = self._clock()
+        self._budgets.carry_over(day_of(now, self._timezone), day_of(now, name))
+        self._timezone = name
 
     async def reserve(self, app: App, estimate: CostEstimate, started: float) -> Hold:
         """Raises if a limit has no room. `started` decides which day's budget pays."""
@@ -61,13 +104,16 @@ class Reserver:
             hold = hold._replace(tokens=taken)
         if not app.budgets:
             return hold
+        today = day_of(started, self.timezone)
         try:
             budgets = [_as_it_applies(budget, estimate) for budget in app.budgets]
-            costs = estimate.cost(0), estimate.cost(UNCAPPED_OUTPUT_TOKENS)
-            today = day_of(started, self.timezone)
+            costs = estimate.cost(0), estimate.cost()
             return hold._replace(money=await self._budgets.reserve(budgets, *costs, started, today))
-        except BaseException:
+        except BaseException as error:
             self.settle(hold, Usage(), 0)
+            if isinstance(error, NoRoom):
+                resets = self._end_of(error.room.budget, today)
+                raise BudgetSpent(error, estimate.cost(0), resets) from None
             raise
 
     def settle(self, hold: Hold, usage: Usage, cost: int) -> None:
@@ -78,15 +124,22 @@ class Reserver:
             output = rates.counted(hold.app, "tokens", usage.output, self._clock())
             self._store.add([tokens._replace(amount=usage.input - tokens.amount), output])
 
+    def _end_of(self, budget: Budget, today: date) -> datetime:
+        day = today + timedelta(1)
+        if budget.period == "monthly":
+            day = (today.replace(day=28) + timedelta(4)).replace(day=1)
+        return datetime.combine(day, time(), ZoneInfo(self.timezone))
+
 
 def _as_it_applies(budget: Budget, estimate: CostEstimate) -> Budget:
     rules = budget.settings
     if estimate.is_cheap and rules.when_spent == "cheap_model":
         return budget._replace(settings=rules.model_copy(update={"when_spent": "alert"}))
-    if estimate.model_info is None and rules.when_spent != "alert" and not rules.allow_unpriced:
+    if not estimate.is_known and rules.when_spent != "alert" and not rules.allow_unpriced:
         message = (
             f"The cost of this call cannot be known, so it cannot count against {budget}. "
-            "An operator can add the model to `prices`, or set `allow_unpriced`."
+            "An operator can add the model to `prices`, "
+            "or set `fallback_price` or `allow_unpriced`."
         )
         raise ApiError(402, "unpriced_call", message)
     return budget

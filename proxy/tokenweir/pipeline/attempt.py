@@ -4,17 +4,22 @@ Every call that can cost money goes through an `Attempt`: calls with policies, r
 the proxy's own. Callers say what to send, and what to assume if the vendor reports no usage.
 """
 
+import asyncio
 from collections.abc import AsyncGenerator, Callable
+from contextlib import suppress
 
 from tokenweir.apis.events import EventStream
+from tokenweir.apis.failures import has_error
+from tokenweir.apis.sizing import with_cap
 from tokenweir.apis.usage import ReportedUsage, read_usage_report, read_usage_tail
 from tokenweir.http import headers
 from tokenweir.http.errors import ApiError
 from tokenweir.limits.memory import overloaded
-from tokenweir.limits.reservation import CostEstimate, Hold
+from tokenweir.limits.reservation import BudgetSpent, CostEstimate, Hold
 from tokenweir.pipeline import retries
 from tokenweir.pipeline.context import RequestContext
-from tokenweir.upstreams.charges import price_call
+from tokenweir.pipeline.estimates import Expected, affordable_cap, estimate_usage
+from tokenweir.upstreams.charges import Charge, price_call
 from tokenweir.upstreams.kinds.openai import UpstreamRequest
 from tokenweir.upstreams.response import VENDOR_FAULTS, UpstreamResponse, broke_off
 from tokenweir.upstreams.upstream import Upstream
@@ -23,9 +28,10 @@ from tokenweir_policies.core.costs import Usage
 
 # Vendors put `usage` after embedding vectors, which can run to hundreds of megabytes.
 _TAIL_BYTES = 2**20
+_CAP_LOWERED = "cap_lowered"
 
-GuessUsage = Callable[[int], Usage]
-"""Takes the output tokens counted. Returns no input where the cost cannot be known."""
+# How long to wait for the usage once the client has left: after the reply's end, and before it.
+_USAGE_SECONDS, _EARLY_USAGE_SECONDS = 3, 0.25
 
 
 class Attempt:
@@ -34,20 +40,21 @@ class Attempt:
     response: UpstreamResponse
 
     def __init__(
-        self, request: RequestContext, upstream: Upstream, model: str, guess: GuessUsage | None
+        self, request: RequestContext, upstream: Upstream, model: str, expected: Expected | None
     ) -> None:
-        """`guess` is None for a call that vendors do not charge for."""
+        """`expected` is None for a call that vendors do not charge for."""
         self._request, self._entry, self.upstream = request, request.entry, upstream
-        self.model, self._guess = model, guess
+        self.model, self._expected = model, expected
         self.may_be_billed = False
         """The vendor has the request and has not refused it."""
         self.has_stream_ended = False
         self.usage_report = ReportedUsage()
-        self._count_output: Callable[[], int] = int
+        self._count_output: Callable[[], int] | None = None
         self._stream: EventStream | None = None
         self._tail: bytearray | None = None
         self._hold: Hold | None = None
-        self._has_response = self._is_closed = False
+        self._lowered_cap: int | None = None
+        self._has_response = self._is_closed = self._is_read = False
 
     async def send(
         self, body: bytes, estimate: CostEstimate | None, *, may_retry: bool
@@ -55,9 +62,7 @@ class Attempt:
         """Reserves `estimate` first, if given, and retries a fault that may pass."""
         request = self._request
         if estimate:
-            self._hold = await request.services.reserver.reserve(
-                request.caller.app, estimate, self._entry.time
-            )
+            body = await self._reserve(body, estimate)
         outgoing = await self.upstream.prepare(
             request.route, self.model, request.caller.headers, body
         )
@@ -85,6 +90,24 @@ class Attempt:
             raise result
         return result
 
+    async def _reserve(self, body: bytes, estimate: CostEstimate) -> bytes:
+        """Returns the body to send: a cap that is too large for the budget is lowered."""
+        request, entry = self._request, self._entry
+        while True:
+            try:
+                reserver = request.services.reserver
+                self._hold = await reserver.reserve(request.caller.app, estimate, entry.time)
+                break
+            except BudgetSpent as refusal:
+                if (cap := affordable_cap(refusal, estimate, body)) is None:
+                    raise
+                estimate, self._lowered_cap = estimate._replace(cap=cap), cap
+        if self._lowered_cap is None:
+            return body
+        if _CAP_LOWERED not in entry.flags:
+            entry.flags += (_CAP_LOWERED,)
+        return with_cap(body, self._lowered_cap)
+
     async def _send_once(self, outgoing: UpstreamRequest) -> UpstreamResponse:
         request, entry, upstream = self._request, self._entry, self.upstream
         breakers, name = request.services.breakers, upstream.name
@@ -100,6 +123,8 @@ class Attempt:
             breakers.failed(name, self.model)
             raise
         self.response, self._has_response = response, True
+        if response.status == 200 and self._expected and self._expected.reports_usage:
+            await response.look_for_error()
         is_fault = response.status in VENDOR_FAULTS
         (breakers.failed if is_fault else breakers.succeeded)(name, self.model)
         entry.status, entry.outcome = response.status, "ok"
@@ -119,7 +144,9 @@ class Attempt:
     async def read_whole(self, count_output: Callable[[bytes], int]) -> bytes:
         """`count_output` is used only if the reply reports no usage."""
         answer = await self.response.whole(self._request.max_body_bytes)
-        self.usage_report = read_usage_report(answer)
+        self.usage_report, self._is_read = read_usage_report(answer), True
+        if has_error(answer):
+            self._entry.outcome = "upstream_error"
         self._count_output = lambda: count_output(answer)
         return answer
 
@@ -128,17 +155,20 @@ class Attempt:
     ) -> AsyncGenerator[bytes]:
         """Whole events as they arrive, also added to `kept`. A broken stream ends in an error."""
         response, max_bytes, self._stream = self.response, self._request.max_body_bytes, stream
-        while not self.has_stream_ended:
-            try:
-                if stream.pending_bytes > max_bytes or (kept and len(kept) > max_bytes):
-                    raise response.too_large()
-                chunk = await response.read()
-                events = stream.feed(chunk) if chunk else self._end_stream(stream, None)
-            except ApiError as error:
-                events = self._end_stream(stream, error)
-            if kept is not None:
-                kept += events
-            yield events
+        try:
+            while not self.has_stream_ended:
+                try:
+                    if stream.pending_bytes > max_bytes or (kept and len(kept) > max_bytes):
+                        raise response.too_large()
+                    chunk = await response.read()
+                    events = stream.feed(chunk) if chunk else self._end_stream(stream, None)
+                except ApiError as error:
+                    events = self._end_stream(stream, error)
+                if kept is not None:
+                    kept += events
+                yield events
+        finally:
+            await self._wait_for_usage(stream)
 
     def _end_stream(self, stream: EventStream, failure: ApiError | None) -> bytes:
         """Decides the stream's outcome, and returns its last events."""
@@ -158,55 +188,100 @@ class Attempt:
             self._stream = stream
         elif stream:
             self._tail = bytearray()
-        while chunk := await response.read():
-            if self._tail is not None:
-                self._tail += chunk
-                del self._tail[:-_TAIL_BYTES]
-            elif stream and stream.pending_bytes < max_bytes:
-                stream.feed(chunk)
-            yield chunk
+        try:
+            while chunk := await response.read():
+                if self._tail is not None:
+                    self._tail += chunk
+                    del self._tail[:-_TAIL_BYTES]
+                elif stream and stream.pending_bytes < max_bytes:
+                    stream.feed(chunk)
+                yield chunk
+            self._is_read = self.has_stream_ended = True
+        finally:
+            if self._stream:
+                await self._wait_for_usage(self._stream)
+                if self._stream.has_failed:
+                    self._entry.outcome = "upstream_error"
+
+    async def _wait_for_usage(self, stream: EventStream) -> None:
+        """Many clients leave at the last word, a moment before the usage arrives."""
+        if self.has_stream_ended or stream.is_done or stream.has_failed:
+            return
+        with suppress(TimeoutError, ApiError):
+            async with asyncio.timeout(
+                _USAGE_SECONDS if stream.has_ended else _EARLY_USAGE_SECONDS
+            ):
+                while not stream.is_done and (chunk := await self.response.read()):
+                    stream.feed(chunk)
+
+    def give_back_reservation(self) -> None:
+        """For a call whose cost is held against the budget in another way."""
+        if hold := self._hold:
+            self._hold = None
+            self._request.services.reserver.settle(hold, Usage(), 0)
 
     def close(self) -> None:
-        """Charges the request's entry, and gives back what was reserved. Safe to call twice."""
+        """Charges the request's entry, and settles what was reserved. Safe to call twice."""
         if self._is_closed:
             return
-        self._is_closed, entry = True, self._entry
+        self._is_closed, hold = True, self._hold
         if self._has_response:
             self.response.close()
-        usage, cost = Usage(), None
+        if not (self.may_be_billed and self._expected):
+            self.give_back_reservation()
+            return
+        # Until the vendor says what it has billed, that may be all that was reserved.
+        usage, cost = Usage(), hold.money.cost if hold and hold.money else 0
         try:
-            if self.may_be_billed and self._guess:
-                self._charge(self._guess)
-                usage, cost = entry.usage, entry.cost
+            charge = self._charge(self._expected)
+            usage = charge.usage
+            cost = max(charge.cost or 0, cost if self._may_cost_more() else 0)
         finally:
-            if self._hold:
-                self._request.services.reserver.settle(self._hold, usage, cost or 0)
+            if hold:
+                self._request.services.reserver.settle(hold, usage, cost)
 
-    def _charge(self, guess: GuessUsage) -> None:
-        entry, upstream = self._entry, self.upstream
-        report = self.usage_report = self._final_report()
-        # Without usage, an event is taken for a token, which is how most vendors stream.
-        charge = price_call(
-            upstream,
-            self.model,
-            report,
-            entry.time,
-            lambda: guess(self._stream.events if self._stream else self._count_output()),
+    def _may_cost_more(self) -> bool:
+        """Whether the vendor may bill output that neither its usage nor our count covers."""
+        if self.usage_report.reported and not self.usage_report.is_estimate:
+            return False
+        stream = self._stream
+        is_whole = stream.has_ended and not stream.has_failed if stream else self._is_read
+        return not is_whole or self.upstream.profile(self.model).reasons
+
+    def _charge(self, expected: Expected) -> Charge:
+        entry, upstream, stream = self._entry, self.upstream, self._stream
+        self.usage_report = self._final_report()
+        report, reasons = (
+            self._untranslated(self.usage_report),
+            upstream.profile(self.model).reasons,
         )
+
+        def guess() -> Usage:
+            count = stream.output_tokens if stream else self._count_output
+            if count is None and self._has_response and self.response.is_stream:
+                count = int  # the stream was cut before its first word
+            cap = self._lowered_cap or expected.cap
+            return estimate_usage(expected._replace(cap=cap), count and count(), may_reason=reasons)
+
+        charge = price_call(upstream, self.model, report, entry.time, guess)
         charge.book_on(entry)
-        if report.tools:
-            entry.tools = tuple(filter(None, map(label, report.tools)))
-        if report.is_cut:
+        if tools := self.usage_report.tools:
+            entry.tools = tuple(filter(None, map(label, tools)))
+        if self.usage_report.is_cut:
             entry.flags += ("cut_off",)
-        if charge.usage.reasoning and not upstream.profile(self.model).reasons:
+        if charge.usage.reasoning and not reasons:
             upstream.learn(self.model, reasons=True)
+        return charge
 
     def _final_report(self) -> ReportedUsage:
         if self._tail is not None:
             return read_usage_tail(bytes(self._tail))
-        if self._stream is None:
-            return self.usage_report
-        report, translator = self._stream.usage_report, self.response.translator
-        if not report.reported and isinstance(translator, EventStream):
-            return translator.usage_report
-        return report
+        return self._stream.final_report() if self._stream else self.usage_report
+
+    def _untranslated(self, report: ReportedUsage) -> ReportedUsage:
+        """A translation has no place for some of what the vendor bills."""
+        if not self._has_response or (translator := self.response.translator) is None:
+            return report
+        if isinstance(translator, EventStream):
+            return translator.final_report()
+        return read_usage_report(bytes(self.response.untranslated))

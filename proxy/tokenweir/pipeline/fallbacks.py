@@ -7,7 +7,7 @@ import re
 
 from tokenweir.access.shared_keys import check_shared_use
 from tokenweir.http.errors import ApiError
-from tokenweir.limits.budgets import BudgetSpent
+from tokenweir.limits.reservation import BudgetSpent
 from tokenweir.pipeline.attempt import Attempt
 from tokenweir.pipeline.backoffs import BACKOFF_SECONDS
 from tokenweir.pipeline.billing import book_as_loss
@@ -78,7 +78,7 @@ class Fallbacks:
     async def _try_once(self) -> Failure:
         prompt, request = self._prompt, self._request
         model, self._sent = prompt.context.prompt.model, prompt.body()
-        self.attempt = attempt = Attempt(request, prompt.upstream, model, prompt.guess_usage)
+        self.attempt = attempt = Attempt(request, prompt.upstream, model, prompt.expected())
         estimate = prompt.cost_estimate() if request.caller.app.has_spend_limits else None
         # A call that changes what the vendor holds may have done so before it failed.
         may_retry = not self._rerouted_by and not prompt.original.options.has_hidden_history

@@ -15,6 +15,7 @@ from tokenweir.limits.reservation import CostEstimate
 from tokenweir.pipeline.attempt import Attempt
 from tokenweir.pipeline.billing import book_as_loss
 from tokenweir.pipeline.context import RequestContext
+from tokenweir.pipeline.estimates import Expected
 from tokenweir.telemetry.entry import Entry
 from tokenweir.upstreams.model_client import PriceOnlyClient
 from tokenweir.upstreams.upstream import Upstream
@@ -74,10 +75,8 @@ class UpstreamModelClient(PriceOnlyClient):
             tokens = await offload(len(text), lambda: count_tokens(instructions + text))
             estimate = CostEstimate(self.model_info.if_known, tokens, max_tokens)
 
-        def guess_usage(output: int) -> Usage:
-            return Usage(count_tokens(instructions + text), output=output)
-
-        with closing(Attempt(request, upstream, model, guess_usage)) as attempt:
+        expected = Expected(lambda: Usage(count_tokens(instructions + text)), max_tokens)
+        with closing(Attempt(request, upstream, model, expected)) as attempt:
             async with asyncio.timeout(_TIMEOUT_SECONDS):
                 response = await attempt.send(encode(body), estimate, may_retry=False)
                 if response.status != 200:

@@ -1,96 +1,107 @@
 """Relays the `/v1` paths that get no policies as they are, and charges those that cost money."""
 
+import functools
 import re
-from contextlib import aclosing, closing, suppress
-from typing import Any
+from contextlib import aclosing, closing
 
 from msgspec import Raw
 
 from tokenweir.access.shared_keys import STATELESS
-from tokenweir.apis.raw_json import JSON_ERRORS, read_field, split_body
-from tokenweir.apis.registry import APIS, Api
-from tokenweir.apis.requests import MAX_MODEL_CHARS, parse_any_number
+from tokenweir.apis import sizing
+from tokenweir.apis.raw_json import Body, join_body, read_field, split_body
+from tokenweir.apis.registry import APIS
+from tokenweir.apis.requests import MAX_MODEL_CHARS
 from tokenweir.http.errors import ApiError
-from tokenweir.limits.reservation import CostEstimate, check_size
+from tokenweir.limits.reservation import BudgetSpent, CostEstimate, check_size
 from tokenweir.pipeline.attempt import Attempt
+from tokenweir.pipeline.batches import batch_step
 from tokenweir.pipeline.context import RequestContext
+from tokenweir.pipeline.estimates import Expected, estimate_cost
 from tokenweir.upstreams.upstream import Upstream
 from tokenweir_policies.core.costs import Usage
 from tokenweir_policies.core.memo import offload, offload_scan
-from tokenweir_policies.core.tokens import count_tokens
 
 _FORM_MODEL = re.compile(
     rb'form-data; name="?model"?\r\n(?:[^\r\n]{1,200}\r\n){0,4}\r\n([ -~]+)\r\n'
 )
 _MODEL_PATH = re.compile(r"models/(.+)")
-_FREE = re.compile(r"moderations|files|uploads.*|.*/(?:cancel|count_tokens|input_tokens)")
-_BASE64 = re.compile(r"(?:data:[^,]{1,99},)?[A-Za-z0-9+/]{2000}")
-_BYTES_PER_TOKEN = 4
+_FREE = re.compile(
+    r"moderations|files|uploads(?:/[\w-]+/\w+)?|messages/count_tokens|responses/input_tokens"
+    r"|(?!chat/|completions|embeddings)(?:[a-z_]+/){1,3}[\w.:-]+/(?:runs/[\w-]+/)?cancel"
+)
 
 
 async def pass_through(request: RequestContext) -> None:
-    endpoint, method, fields = request.entry.endpoint, request.http.method, dict[str, Raw]()
     if request.http.headers.get("upgrade", "").lower() == "websocket":
-        raise ApiError(400, "websocket_unsupported", "WebSockets are not relayed; use HTTP.")
+        # Clients fall back to HTTP on this status, and on no other.
+        raise ApiError(426, "websocket_unsupported", "WebSockets are not relayed; use HTTP.")
+    body = Body({}, has_stand_ins=False)
     try:
-        fields = (await offload_scan(len(request.body), lambda: split_body(request.body))).fields
+        body = await offload_scan(len(request.body), lambda: split_body(request.body))
     except ApiError as error:
         if error.status == 413:
             raise
-    model = _model_of(request, fields)
-    upstream = request.upstream_for(model, fields)
-    is_billed = method == "POST" and not _FREE.fullmatch(endpoint)
-    api = APIS.get(endpoint) if is_billed and not read_field(fields, "background", bool) else None
-
-    def guess_usage(output: int) -> Usage:
-        return Usage(len(request.body) // _BYTES_PER_TOKEN, output=output) if api else Usage()
-
-    estimate = await _estimate(request, api, upstream, model, fields) if is_billed else None
-    may_retry = method == "GET" or bool(STATELESS.fullmatch(endpoint))
-    with closing(Attempt(request, upstream, model, guess_usage if is_billed else None)) as attempt:
-        response = await attempt.send(
-            request.body, estimate, may_retry=may_retry and "background" not in fields
-        )
-        await request.writer.open(response.status, response.headers)
-        async with aclosing(attempt.read_raw(api and api.stream_reader())) as chunks:
-            async for chunk in chunks:
-                await request.writer.write(chunk)
+    model = _model_of(request, body.fields)
+    relay = Relay(request, request.upstream_for(model, body.fields), body.fields)
+    try:
+        await relay.send(model, request.body)
+    except BudgetSpent as refusal:
+        cheap = relay.upstream.settings.cheap_model
+        # Another model's vectors would not be comparable, so only a call that writes can move.
+        can_move = cheap and relay.api and relay.api.has_output
+        if not (cheap and can_move) or refusal.budget.settings.when_spent != "cheap_model":
+            raise
+        request.entry.policies = {"budget": f"{refusal.budget} is spent; sent to {cheap}"}
+        await relay.send(cheap, join_body({**body.fields, "model": cheap}, body.has_stand_ins))
 
 
-async def _estimate(
-    request: RequestContext, api: Api | None, upstream: Upstream, model: str, fields: dict[str, Raw]
-) -> CostEstimate | None:
-    """What to reserve, if the app has limits. Refuses an input that is too large."""
-    app, estimate = request.caller.app, CostEstimate(None)
-    if api and (app.has_spend_limits or app.settings.limits.max_input_tokens):
-        tokens = await offload(len(request.body), lambda: _input_tokens(fields))
-        check_size(app, tokens, app.settings.limits.max_input_tokens)
-        cap = read_field(fields, "max_tokens", int) or read_field(fields, "max_output_tokens", int)
-        copies = max(read_field(fields, name, int) or 1 for name in ("n", "best_of"))
-        copies *= len(read_field(fields, "prompt", list[str]) or [""])
-        estimate = CostEstimate(
-            upstream.model_info(model, request.entry.time).if_known,
-            tokens,
-            cap and max(0, cap * copies) if api.has_output else 0,
-            is_cheap=model == upstream.settings.cheap_model,
-        )
-    return estimate if app.has_spend_limits else None
+class Relay:
+    def __init__(self, request: RequestContext, upstream: Upstream, fields: dict[str, Raw]) -> None:
+        self._request, self.upstream, self._fields = request, upstream, fields
+        endpoint = request.entry.endpoint
+        self._is_billed = request.http.method == "POST" and not _FREE.fullmatch(endpoint)
+        is_metered = self._is_billed and not read_field(fields, "background", bool)
+        self.api = APIS.get(endpoint) if is_metered else None
+        self._cap = sizing.output_cap(fields) if self.api and self.api.has_output else 0
+        self._input_tokens = functools.cache(lambda: sizing.input_tokens(fields))
+        self._batch = batch_step(request, upstream, fields)
 
+    async def send(self, model: str, body: bytes) -> None:
+        request, api, batch = self._request, self.api, self._batch
+        expected = Expected(Usage, reports_usage=False) if self._is_billed else None
+        if api:
+            expected = Expected(lambda: Usage(self._input_tokens()[0]), self._cap)
+        is_stateless = request.http.method == "GET" or STATELESS.fullmatch(request.entry.endpoint)
+        may_retry = bool(is_stateless) and not read_field(self._fields, "background", bool)
+        estimate = await self._estimate(model) if self._is_billed else None
+        with closing(Attempt(request, self.upstream, model, expected)) as attempt:
+            response = await attempt.send(body, estimate, may_retry=may_retry)
+            await request.writer.open(response.status, response.headers)
+            chunks = attempt.read_raw(api and api.stream_reader())
+            if batch and response.status == 200:
+                chunks = batch.watch(chunks, attempt)
+            async with aclosing(chunks):
+                async for chunk in chunks:
+                    await request.writer.write(chunk)
 
-def _input_tokens(fields: dict[str, Raw]) -> int:
-    """An integer in a list is a token id, and counts as one token."""
-    texts, numbers, waiting = [], 0, list[Any]()
-    with suppress(*JSON_ERRORS):
-        waiting += map(parse_any_number, fields.values())
-    while waiting:
-        if isinstance(value := waiting.pop(), dict):
-            waiting += value.values()
-        elif isinstance(value, list):
-            numbers += sum(isinstance(item, int) for item in value)
-            waiting += value
-        elif isinstance(value, str) and not _BASE64.match(value):
-            texts.append(value)
-    return numbers + count_tokens(" ".join(texts))
+    async def _estimate(self, model: str) -> CostEstimate | None:
+        """What to reserve, if the app has limits. Refuses an input that is too large."""
+        request, app, estimate = self._request, self._request.caller.app, CostEstimate(None)
+        if self._batch and app.budgets:
+            estimate = CostEstimate(None, fixed=await self._batch.estimate())
+        elif self.api and (app.has_spend_limits or app.settings.limits.max_input_tokens):
+            tokens, attached = await offload(len(request.body), self._input_tokens)
+            check_size(app, tokens, app.settings.limits.max_input_tokens)
+            estimate = estimate_cost(
+                self.upstream,
+                model,
+                self._fields,
+                request.entry.time,
+                tokens=tokens,
+                attached_tokens=attached,
+                cap=self._cap,
+            )
+        return estimate if app.has_spend_limits else None
 
 
 def _model_of(request: RequestContext, fields: dict[str, Raw]) -> str:

@@ -4,16 +4,17 @@ from collections.abc import Mapping
 
 from msgspec import Raw
 
-from tokenweir.apis.raw_json import Body, join_body, read_field
+from tokenweir.apis import sizing
+from tokenweir.apis.raw_json import Body, join_body
 from tokenweir.apis.registry import Dialect
 from tokenweir.http import headers
 from tokenweir.http.errors import bad_request
 from tokenweir.limits.reservation import CostEstimate, check_size
 from tokenweir.pipeline.context import RequestContext
+from tokenweir.pipeline.estimates import Expected, estimate_cost
 from tokenweir.pipeline.holdout import cohort_of
 from tokenweir.pipeline.own_calls import UpstreamModelClient
 from tokenweir.upstreams.upstream import Upstream
-from tokenweir.vendors.profiles import CAP_FIELDS
 from tokenweir_policies.core.conversation import Conversation
 from tokenweir_policies.core.costs import Usage
 from tokenweir_policies.core.own_tools import continuing
@@ -105,24 +106,29 @@ class Prompt:
         return join_body({**fields, **self.usage_request}, self.parsed.has_stand_ins)
 
     def cost_estimate(self) -> CostEstimate:
-        prompt, tier = self.context.prompt, read_field(self.parsed.fields, "service_tier", str)
-        # A vendor may serve a cheaper tier at the standard price, but never the reverse.
-        tier = tier if tier in ("priority", "fast", "ultrafast") else None
-        info = self.upstream.model_info(prompt.model, self.context.now, tier)
-        cap = prompt.options.max_tokens
-        if cap and "max_tokens" not in prompt.adjusted:  # of two caps, a vendor may heed either
-            cap = max(cap, *(read_field(prompt.fields, name, int) or 0 for name in CAP_FIELDS))
-        return CostEstimate(
-            None if prompt.options.is_deferred else info.if_known,
-            prompt.tokens,
-            cap and cap * prompt.options.choices,
-            is_cheap=prompt.model == self.upstream.settings.cheap_model,
+        prompt = self.context.prompt
+        if prompt.options.is_deferred:
+            return CostEstimate(None, prompt.tokens)
+        return estimate_cost(
+            self.upstream,
+            prompt.model,
+            prompt.fields,
+            self.context.now,
+            tokens=prompt.tokens,
+            attached_tokens=2 * sum(each.tokens for each in prompt.messages if each.has_attachment),
+            cap=self._output_cap(),
         )
 
-    def guess_usage(self, output: int) -> Usage:
+    def expected(self) -> Expected:
+        context = self.context
         if self.original.options.is_deferred:
-            return Usage()
-        return expected_usage(self.context)._replace(output=output)
+            return Expected(Usage)
+        return Expected(lambda: expected_usage(context), context.prompt.options.max_tokens)
+
+    def _output_cap(self) -> int | None:
+        prompt = self.context.prompt
+        is_ours = "max_tokens" in prompt.adjusted
+        return prompt.options.max_tokens if is_ours else sizing.output_cap(prompt.fields)
 
     def _new_context(self, original: Conversation) -> PolicyContext:
         request, given = self.request, self.request.http.headers

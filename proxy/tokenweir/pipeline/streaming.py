@@ -38,7 +38,7 @@ class ClientStream:
             prompt.original, hide_usage=bool(prompt.usage_request)
         )
         if tool := self._rounds.tool:
-            self._splicer = self._splicer or self._replies.splicer(prompt.original, tool)
+            self._splicer = self._splicer or self._replies.splicer(tool)
             return await self._splice(self._splicer)
         try:
             await self._copy()
@@ -107,6 +107,9 @@ class ClientStream:
             last = splicer.release(has_failed=has_failed)
         self._kept += last
         if not calls:
+            if splicer.renamed and (ids := self._prompt.dialect.local_ids):
+                request = self._prompt.request
+                ids.remember_alias(*splicer.renamed, request.services.store, request.caller.scope)
             await self._review()
         if last:
             await self._write(last)

@@ -56,6 +56,16 @@ class Entry(msgspec.Struct, kw_only=True):
             self.status == 429 or self.status // 100 != 4
         )
 
+    def add_charge(self, other: "Entry") -> None:
+        """Adds another call's usage and cost. The sum is unknown if either is."""
+        self.usage = Usage(*map(sum, zip(self.usage, other.usage, strict=True)))
+        self.served_model = self.served_model or other.served_model
+        self.is_estimated |= other.is_estimated
+        if self.cost is None or other.cost is None:
+            self.cost = self.baseline = None
+        else:
+            self.cost += other.cost
+
     def take_charge(self) -> "Entry":
         """A copy that holds what has been charged so far. This entry is then free again."""
         charged = msgspec.structs.replace(self)

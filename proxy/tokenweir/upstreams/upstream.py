@@ -106,8 +106,7 @@ class Upstream:
                 raise network_failure(self.name, error) from error
             raise
         reply = UpstreamResponse(self.name, response, timer)
-        if open_translator:
-            reply.translator = open_translator(reply.status, reply.is_stream)
+        reply.open_translator = open_translator
         return reply
 
     def _profile(self, model: str) -> Profile:

@@ -57,7 +57,7 @@ class ChatReplies(ReplyDialect):
     def stream_reader(self, request: Conversation, *, hide_usage: bool) -> ChatStream:
         return ChatStream(hide_usage=hide_usage, choices=request.options.choices)
 
-    def splicer(self, request: Conversation, tool: OwnTool) -> ChatSplicer:
+    def splicer(self, tool: OwnTool) -> ChatSplicer:
         return ChatSplicer(tool)
 
     def without_tool(self, reply: bytes, tool: OwnTool, earlier_usage: Sequence[Any]) -> bytes:

@@ -4,7 +4,8 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from tokenweir.apis.events import EventStream, data_of, parsed_events, split_events
+from tokenweir.apis.events import EventStream, data_of, parsed_events, pieces_of, split_events
+from tokenweir.apis.failures import has_error
 from tokenweir.apis.raw_json import JSON_ERRORS, decode_leniently, encode, join_body
 from tokenweir.apis.requests import parse
 from tokenweir.apis.usage import read_usage_report
@@ -15,7 +16,6 @@ DONE = b"data: [DONE]\n\n"
 _NEEDS_READING = re.compile(rb'"(?:usage": ?\{|finish_reason": ?"\w|error": ?[{"]|name": ?"[^"])')
 _FINISH = re.compile(rb'"finish_reason": ?"(\w+)')
 _TOOL_NAME = re.compile(rb'"name": ?("(?:[^"\\]|\\.)++")')
-_ERROR = re.compile(rb'"error": ?[{"]')
 _USAGE = re.compile(rb'"usage": ?\{')
 _NULL_USAGE = re.compile(rb', ?"usage": ?null|"usage": ?null, ?')
 _NO_CHOICES = re.compile(rb'"choices": ?(?:\[ ?\]|null)')
@@ -28,6 +28,10 @@ _SENT_WHOLE = frozenset(("role", "id", "type", "name", "format"))
 class ChatStream(EventStream):
     """Parses only the events that carry usage."""
 
+    text_pattern = pieces_of(
+        "content", "text", "arguments", "reasoning_content", "reasoning", "refusal"
+    )
+
     def __init__(self, *, hide_usage: bool = False, choices: int = 1) -> None:
         super().__init__()
         self._unfinished, self._hide_usage = choices, hide_usage
@@ -37,7 +41,7 @@ class ChatStream(EventStream):
         return self.is_done or self.has_failed or self._unfinished <= 0
 
     def _read(self, events: bytes) -> bytes:
-        self.events += events.count(b"data:")
+        self._count(events)
         if _NEEDS_READING.search(events) or b"[DONE]" in events:
             events = b"".join(map(self._read_event, split_events(events)))
         return _NULL_USAGE.sub(b"", events) if self._hide_usage else events
@@ -46,7 +50,7 @@ class ChatStream(EventStream):
         self.is_done |= bool(_DONE.search(event))
         if not _NEEDS_READING.search(event):
             return event
-        self.has_failed |= bool(_ERROR.search(event))
+        self.has_failed |= b'"error"' in event and has_error(data_of(event))
         finishes, seen = _FINISH.findall(event), self.usage_report
         self._unfinished -= len(finishes)
         named = _TOOL_NAME.findall(event) if b'"tool_calls"' in event else []

@@ -34,7 +34,13 @@ class LocalIds:
         store.put(_key(scope, message["id"]), stored_message)
         store.put(_key(scope, whole["id"]), _array([*input_items(request.fields), stored_message]))
 
+    def remember_alias(self, known_as: str, real: str, store: Store, scope: bytes) -> None:
+        """For a stream that began under one call's id, and that another call finished."""
+        store.put(_key(scope, known_as), real.encode())
+
     async def resolve(self, body: bytes, store: Store, scope: bytes) -> bytes:
+        if b'"previous_response_id"' in body:
+            body = await _resolve_alias(body, store, scope)
         if _MARK not in body:
             return body
         fields, has_stand_ins = split_body(body)
@@ -53,6 +59,14 @@ class LocalIds:
         if items == given:
             return body
         return join_body(fields | {"input": Raw(_array(items))}, has_stand_ins)
+
+
+async def _resolve_alias(body: bytes, store: Store, scope: bytes) -> bytes:
+    fields, has_stand_ins = split_body(body)
+    if not (given := read_field(fields, _PREVIOUS, str)) or _local_id(fields, _PREVIOUS):
+        return body
+    [real] = await store.get_many([_key(scope, given)])
+    return join_body({**fields, _PREVIOUS: real.decode()}, has_stand_ins) if real else body
 
 
 async def _resolve_item(item: bytes, store: Store, scope: bytes) -> bytes:

@@ -92,8 +92,8 @@ class ResponsesReplies(ReplyDialect):
     def stream_reader(self, request: Conversation, *, hide_usage: bool) -> ResponsesStream:
         return ResponsesStream()
 
-    def splicer(self, request: Conversation, tool: OwnTool) -> ResponsesSplicer:
-        return ResponsesSplicer(tool, is_stored=request.options.is_stored)
+    def splicer(self, tool: OwnTool) -> ResponsesSplicer:
+        return ResponsesSplicer(tool)
 
     def without_tool(self, reply: bytes, tool: OwnTool, earlier_usage: Sequence[Any]) -> bytes:
         whole, has_stand_ins = decode_leniently(parse, reply)

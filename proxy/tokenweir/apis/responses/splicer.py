@@ -14,9 +14,8 @@ _ENDINGS = ("response.completed", "response.incomplete", "response.failed", "err
 class ResponsesSplicer(StreamSplicer):
     """Reasoning waits for the text too: sent back without its next item, it would be refused."""
 
-    def __init__(self, tool: OwnTool, *, is_stored: bool) -> None:
+    def __init__(self, tool: OwnTool) -> None:
         super().__init__(tool)
-        self._is_stored = is_stored
         self._first_id: str | None = None
         self._events_sent = 0
         self._is_continuing = False
@@ -60,8 +59,8 @@ class ResponsesSplicer(StreamSplicer):
         if not self._is_continuing:
             return response
         response["output"] = [*self._earlier_items, *(response.get("output") or ())]
-        # Only the last call's response can be continued by its id, if the vendor stores it.
-        return response if self._is_stored else response | {"id": self._first_id}
+        self.renamed = str(self._first_id), str(response.get("id"))
+        return response | {"id": self._first_id}
 
     def _end_call(self, held: list[Event]) -> bytes:
         begun = [event for event in held if event.data.get("output_index") in list(self._items)]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from tokenweir.apis.events import EventStream, data_of, split_events
+from tokenweir.apis.events import EventStream, data_of, pieces_of, split_events
 from tokenweir.apis.raw_json import (
     JSON_ERRORS,
     decode_leniently,
@@ -30,6 +30,8 @@ Event = tuple[str, dict[str, Any]]
 
 
 class ResponsesStream(EventStream):
+    text_pattern = pieces_of("delta")
+
     def error_event(self, error: ApiError) -> bytes:
         # Some SDKs raise only for the nested form.
         nested = parse(error.body())
@@ -37,7 +39,7 @@ class ResponsesStream(EventStream):
         return b"event: error\ndata: %b\n\n" % encode(flat | nested)
 
     def _read(self, events: bytes) -> bytes:
-        self.events += events.count(b"data:")
+        self._count(events)
         if _MAY_END.search(events):
             for kind, data in _last_events(events):
                 self.has_failed |= kind in ("error", "response.failed")

@@ -1,0 +1,101 @@
+import json
+
+import aiohttp
+import pytest
+from aiohttp import web
+
+from tests.support.apis import body_for, whole_reply
+
+# 1,000 tokens in and 50 out, at half price.
+ONE_RESULT = 1_250_000
+BUDGET = {"default": {"budget": {"daily_usd": 0.03}}}
+
+
+def lines(rows):
+    return "\n".join(json.dumps({"custom_id": str(at), **row}) for at, row in enumerate(rows))
+
+
+@pytest.fixture(autouse=True)
+def batch_api(vendor):
+    chat, message = (whole_reply(p, "Blue.") | {"model": "strong"} for p in ("chat", "messages"))
+    results = {
+        "/v1/files/file-out/content": lines(
+            [
+                *[{"response": {"status_code": 200, "body": chat}}] * 3,
+                {"response": None, "error": {}},
+            ]
+        ),
+        "/v1/messages/batches/batch_1/results": lines(
+            [
+                *[{"result": {"type": "succeeded", "message": message}}] * 3,
+                {"result": {"type": "expired"}},
+            ]
+        ),
+        "/v1/files/file-notes/content": "custom_id, usage\n1, 2\n",
+    }
+
+    async def answer(request, body):
+        if request.path in results:
+            return web.Response(text=results[request.path])
+        if request.path == "/v1/files":
+            return web.json_response({"id": "file-in"})
+        return web.json_response({"id": "batch_1", "output_file_id": "file-out"})
+
+    vendor.answer = answer
+
+
+async def create(proxy, kind):
+    """A batch that could cost about $0.02."""
+    if kind == "anthropic":
+        requests = [{"custom_id": "a", "params": body_for("messages", cap=1000)}] * 4
+        response = await proxy.client.post("/v1/messages/batches", json={"requests": requests})
+    else:
+        form = aiohttp.FormData({"purpose": "batch"})
+        row = {"url": "/v1/chat/completions", "body": body_for("chat/completions", cap=1000)}
+        form.add_field("file", lines([row] * 4).encode(), filename="in.jsonl")
+        await (await proxy.client.post("/v1/files", data=form)).read()
+        response = await proxy.client.post("/v1/batches", json={"input_file_id": "file-in"})
+    await response.read()
+    return response.status
+
+
+async def fetch_results(proxy, kind):
+    paths = ["batches/batch_1", "files/file-out/content"]
+    for path in ["messages/batches/batch_1/results"] if kind == "anthropic" else paths:
+        text = await (await proxy.client.get(f"/v1/{path}")).text()
+    assert len(text.splitlines()) == 4
+
+
+def booked(proxy):
+    return [(e.served_model, e.usage.input, e.cost) for e in proxy.entries if e.kind == "batch"]
+
+
+@pytest.mark.parametrize("kind", ["openai", "anthropic"])
+async def test_results_are_booked_once_at_the_batch_rate(start_proxy, kind):
+    first = await start_proxy()
+    for _ in range(2):
+        await fetch_results(first, kind)
+    await first.client.close()
+    await fetch_results(second := await start_proxy(), kind)
+    assert (booked(first), booked(second)) == ([("strong", 3000, 3 * ONE_RESULT)], [])
+
+
+@pytest.mark.parametrize("kind", ["openai", "anthropic"])
+async def test_a_batch_holds_its_estimate_until_its_results_pass(start_proxy, kind):
+    proxy = await start_proxy(apps=BUDGET)
+    assert [await create(proxy, kind) for _ in range(2)] == [200, 402]
+    await fetch_results(proxy, kind)
+    refusal = await (await proxy.chat(max_tokens=5000)).json()
+    assert "$0.00375 of $0.03 is spent" in refusal["error"]["message"]
+    assert await create(proxy, kind) == 200
+
+
+async def test_a_batch_of_a_file_that_was_never_seen_has_no_known_cost(start_proxy):
+    proxy = await start_proxy(apps=BUDGET)
+    response = await proxy.client.post("/v1/batches", json={"input_file_id": "file-other"})
+    assert (await response.json())["error"]["code"] == "unpriced_call"
+
+
+async def test_another_file_is_not_booked(proxy):
+    await (await proxy.client.get("/v1/files/file-notes/content")).read()
+    assert [entry.kind for entry in proxy.entries] == ["request"]

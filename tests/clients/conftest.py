@@ -1,6 +1,12 @@
+import os
+from pathlib import Path
+
 import pytest
 
 from tests.support import model
+from tests.support.processes import program
+
+HERE = Path(__file__).parent
 
 # What each client is asked, in order, and what it must come back with.
 RELAYED = [
@@ -17,6 +23,13 @@ LOCAL = [
     ("structured", "Garble.", "Nowhere"),  # so the model is not asked again
     ("after_hello", "Where is it?", "It is in Oslo."),
 ]
+
+
+@pytest.fixture
+def node():
+    if not (HERE / "node/node_modules").exists() and not os.environ.get("CI"):
+        pytest.skip("run `npm ci --prefix tests/clients/node` first")
+    return program("node", "nodejs")
 
 
 @pytest.fixture

@@ -1,31 +1,16 @@
 """Node's clients and the JDK's, each in a process of its own."""
 
-import asyncio
 import json
-import os
 import re
 from pathlib import Path
 
 import pytest
 
+from tests.support.clients import output_of
 from tests.support.messages import prose, system, tool, user
 from tests.support.processes import program
 
 HERE = Path(__file__).parent
-
-
-async def output_of(*command):
-    process = await asyncio.create_subprocess_exec(*command, stdout=asyncio.subprocess.PIPE)
-    output, _ = await process.communicate()
-    assert process.returncode == 0
-    return output.decode()
-
-
-@pytest.fixture
-def node():
-    if not (HERE / "node/node_modules").exists() and not os.environ.get("CI"):
-        pytest.skip("run `npm ci --prefix tests/clients/node` first")
-    return program("node", "nodejs")
 
 
 @pytest.fixture

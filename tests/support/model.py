@@ -133,9 +133,8 @@ def message_events(message):
         events += [{"type": "content_block_delta", "index": index, "delta": d} for d in deltas]
         events.append({"type": "content_block_stop", "index": index})
     ending = {"delta": {"stop_reason": message["stop_reason"]}}
-    events.append(
-        {"type": "message_delta", "usage": {"output_tokens": 50, "input_tokens": None}, **ending}
-    )
+    usage = {"output_tokens": message["usage"]["output_tokens"], "input_tokens": None}
+    events.append({"type": "message_delta", "usage": usage, **ending})
     events.append({"type": "message_stop"})
     for each in events:
         _ANTHROPIC_EVENT.validate_python(each)

@@ -81,7 +81,8 @@ async def test_a_summary_that_times_out_is_booked_at_an_estimate_and_spends_the_
             break
     assert (own.kind, own.outcome, own.is_estimated) == ("history", "upstream_timeout", True)
     assert own.usage.input > 1000
-    assert (own.cost, own.saved) == (own.usage.input * 100, {"history": -own.cost})
+    assert own.usage.output == 2800  # its cap
+    assert (own.cost, own.saved) == (own.usage.input * 100 + 2800 * 500, {"history": -own.cost})
 
     # One more call brings the rest of the spend to half a summary short of the budget.
     others = sum(entry.cost for entry in proxy.entries if entry is not own)

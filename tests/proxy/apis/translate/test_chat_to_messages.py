@@ -224,7 +224,7 @@ async def test_a_stream_that_ends_early_is_booked_for_what_was_written(claude, v
     body = {"model": "strong", "messages": [user("Hm?")], "stream": True}
     await (await claude.client.post(path, json=body)).read()
     entry = await claude.booked()
-    assert (entry.usage, entry.is_estimated) == (Usage(1000, 800, 100, 901), True)
+    assert (entry.usage, entry.is_estimated) == (Usage(1000, 800, 100, 903), True)
 
 
 async def test_anthropics_key_goes_to_anthropic_where_no_model_is_named(start_proxy, vendor):

@@ -38,6 +38,8 @@ _LOOKS_BACK = re.compile(
     re.IGNORECASE,
 )
 _MAX_QUERY_CHARS = 2_000
+# A message keeps its terms, which take many times the room of its text.
+_MAX_INDEXED_CHARS = 50_000
 _TAG_TOKENS = 6
 
 # Okapi BM25's usual constants.
@@ -91,7 +93,7 @@ def terms(text: str) -> Counter[str]:
 def _terms_of(message: Message) -> Counter[str]:
     found: Counter[str] | None = message.derived.get(terms)
     if found is None:
-        found = message.derived[terms] = terms(full_text(message))
+        found = message.derived[terms] = terms(full_text(message)[:_MAX_INDEXED_CHARS])
     return found
 
 

@@ -1,6 +1,7 @@
 """The cost model that every policy and the accounts share. Money is in billionths of a dollar."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from tokenweir_policies.core.traits import DEFAULT_TRAITS, ModelTraits
@@ -8,6 +9,7 @@ from tokenweir_policies.core.traits import DEFAULT_TRAITS, ModelTraits
 NANOS_PER_USD = 10**9
 
 CacheMode = Literal["none", "automatic", "markers"]
+PriceSource = Literal["config", "table", "fallback"]
 
 
 class Usage(NamedTuple):
@@ -64,8 +66,15 @@ class ModelInfo:
     has_unknown_discount: bool = False
     """No cached price was given. Decisions then assume a typical one, which is the safer guess."""
     is_estimate: bool = False
-    """This service tier has no listed price, so it is estimated from the standard price."""
+    """The price is the fallback price, or that of a service tier which has none listed."""
     traits: ModelTraits = DEFAULT_TRAITS
+    source: PriceSource | None = None
+    listed_as: str | None = None
+    """The model's name in the price table, which its aliases share."""
+    unit_prices: Mapping[str, float] = field(default_factory=dict, hash=False)
+    """For units that have a price of their own, such as audio tokens and web searches."""
+    long_write_multipliers: Mapping[str, float] = field(default_factory=dict, hash=False)
+    """Of the input price, for each unit that is a cache write with a longer lifetime."""
 
     @property
     def if_known(self) -> "ModelInfo | None":
@@ -77,6 +86,22 @@ class ModelInfo:
             if prompt_tokens > threshold:
                 price = higher
         return price
+
+    def repriced(self, change: Callable[[Price], Price]) -> "ModelInfo":
+        """With `change` made to the price at every prompt length."""
+        longer = tuple((start, change(price)) for start, price in self.long_prompt_prices)
+        return replace(self, price=change(self.price), long_prompt_prices=longer)
+
+    def times(self, factor: float) -> "ModelInfo":
+        """With every token's price multiplied. Fees per call stay as they are."""
+        if factor == 1:
+            return self
+        units = {
+            unit: price * factor if unit.endswith("_tokens") else price
+            for unit, price in self.unit_prices.items()
+        }
+        scaled = self.repriced(lambda price: Price(*(factor * each for each in price)))
+        return replace(scaled, unit_prices=units)
 
     def bill(self, usage: Usage) -> int:
         price = self.price_at(usage.input)

@@ -1,8 +1,11 @@
 """Fills in what a request would have cost direct, and what each policy saved."""
 
+from dataclasses import replace
+
 from tokenweir.pipeline.attempt import Attempt
 from tokenweir.telemetry.entry import Entry
-from tokenweir_policies.core.costs import Usage
+from tokenweir.upstreams.charges import Charge, model_info_on, price_call
+from tokenweir_policies.core.costs import ModelInfo, Usage
 from tokenweir_policies.core.policy import PolicyContext
 from tokenweir_policies.core.tokens import count_tokens
 from tokenweir_policies.engine import savings
@@ -17,14 +20,42 @@ def book_savings(
     shadow_cache: SimulatedCache,
 ) -> None:
     """For an entry that `attempt` has charged."""
-    if tier := attempt.usage_report.service_tier:
-        context.model_info = attempt.upstream.model_info(context.original.model, entry.time, tier)
-    if entry.cost is not None and context.model_info.is_known:
-        entry.baseline, entry.saved = savings.saving(context, entry.usage, entry.cost)
+    if entry.cost is None:
+        return
+    usage, surcharge = entry.usage, 0
+    if entry.units or entry.served_model != attempt.model:
+        charge = price_call(
+            attempt.upstream, attempt.model, attempt.usage_report, entry.time, lambda: entry.usage
+        )
+        usage = charge.answer_usage
+        direct, surcharge = _direct_prices(charge, entry, attempt, context)
+        context.model_info = replace(direct, cache=context.model_info.cache)
+        if dry_run:
+            dry_run.model_info = context.model_info
+    if context.model_info.is_known:
+        baseline, entry.saved = savings.saving(context, usage, entry.cost - surcharge)
+        entry.baseline = baseline + surcharge
         if dry_run or context.shadow_decisions:
             entry.shadow_saved = savings.shadow_saving(
-                context, dry_run, entry.usage, entry.cost, shadow_cache.input_of
+                context, dry_run, usage, entry.cost, shadow_cache.input_of
             )
+
+
+def _direct_prices(
+    charge: Charge, entry: Entry, attempt: Attempt, context: PolicyContext
+) -> tuple[ModelInfo, int]:
+    """The prices of going direct, and the part of the cost that no policy could have changed."""
+    upstream, cost = attempt.upstream, entry.cost or 0
+    if context.diverted_by:
+        requested = model_info_on(charge.terms, upstream, context.original.model, entry.time)
+        return requested, min(cost, charge.surcharge)
+    # Going direct would have reached the same model on the same terms.
+    answering = model_info_on(charge.terms, upstream, charge.model, entry.time)
+    # A reported cost below the list price is a discount on every token. One above it may be a fee.
+    listed = answering.bill(charge.answer_usage)
+    if 0 <= cost - charge.surcharge < listed:
+        answering = answering.times((cost - charge.surcharge) / listed)
+    return answering, cost - answering.bill(charge.answer_usage)
 
 
 def book_local_answer(entry: Entry, context: PolicyContext, answer: str) -> None:

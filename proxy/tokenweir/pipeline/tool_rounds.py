@@ -7,7 +7,7 @@ from tokenweir.apis.replies import UNREADABLE
 from tokenweir.http.errors import ApiError
 from tokenweir.pipeline.attempt import Attempt
 from tokenweir.pipeline.prompt import Prompt
-from tokenweir.telemetry.entry import Entry
+from tokenweir.telemetry.entry import Entry, add_units
 from tokenweir_policies.core.costs import Usage
 from tokenweir_policies.core.policy import OwnTool, ToolRound
 from tokenweir_policies.engine.own_tools import MAX_ROUNDS, calls_of
@@ -60,6 +60,7 @@ class ToolRounds:
         entry, charges, self._charges = self._entry, self._charges, []
         for charge in charges:
             entry.usage = Usage(*map(sum, zip(entry.usage, charge.usage, strict=True)))
+            entry.units = add_units(entry.units, charge.units)
             entry.served_model = entry.served_model or charge.served_model
             entry.is_estimated |= charge.is_estimated
             if entry.cost is None or charge.cost is None:

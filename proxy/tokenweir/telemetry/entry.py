@@ -8,6 +8,8 @@ import msgspec
 
 from tokenweir_policies.core.costs import NANOS_PER_USD, Usage
 
+Units = dict[str, int | str]
+
 
 class Entry(msgspec.Struct, kw_only=True):
     """One call. It holds no prompt text and no key. Money is in billionths of a dollar."""
@@ -34,6 +36,8 @@ class Entry(msgspec.Struct, kw_only=True):
     seconds: float = 0
     attempts: int = 0
     usage: Usage = Usage()
+    units: Units = {}
+    """What else set the cost: counts such as `web_searches`, and terms such as `service_tier`."""
     is_estimated: bool = False
     cost: int | None = 0
     """None where the price or the usage is unknown: such a call is never booked as free."""
@@ -61,7 +65,17 @@ class Entry(msgspec.Struct, kw_only=True):
         charged = msgspec.structs.replace(self)
         self.served_model, self.usage, self.tools, self.is_estimated = "", Usage(), (), False
         self.cost = self.baseline = 0
+        self.units = {}
         return charged
+
+
+def add_units(units: Units, more: Units) -> Units:
+    """Counts are summed. Of two terms, the one in `units` stays."""
+    total = more | units
+    for name in units.keys() & more.keys():
+        if isinstance(count := units[name], int) and isinstance(other := more[name], int):
+            total[name] = count + other
+    return total
 
 
 EntrySink = Callable[[Entry], None]

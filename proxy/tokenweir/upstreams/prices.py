@@ -1,24 +1,22 @@
-"""Finds a model's price: in the config, else in the table that genai-prices bundles."""
+"""Finds a model's price: in `prices`, else in the bundled table, else in `fallback_price`."""
 
-import contextlib
-import dataclasses
 import json
+import re
 from collections.abc import Iterable
-from datetime import UTC, datetime
-from decimal import Decimal
+from dataclasses import replace
 from fnmatch import fnmatchcase
 
-from genai_prices.data_snapshot import get_snapshot
-from genai_prices.types import ModelInfo as ListedModel
-from genai_prices.types import ModelPrice, TieredPrices
-
 from tokenweir.config.model import Config
-from tokenweir_policies.core.costs import CacheRules, ModelInfo, Price
+from tokenweir.upstreams.price_table import Listing, Rates, find_listing
+from tokenweir_policies.core.costs import CacheRules, ModelInfo
 
-_PRICE_KEYS = ("input_mtok", "cache_read_mtok", "cache_write_mtok", "output_mtok")
 # Multipliers of the standard price, for a service tier that has no listed price.
-_TIER_MULTIPLIERS: dict[str | None, float] = {"batch": 0.5, "flex": 0.5, "priority": 2, "fast": 2}
-_PROVIDERS_WITH_TIERS = ("openai", "azure", None)
+_TIER_MULTIPLIERS = {"batch": 0.5, "flex": 0.5, "priority": 2, "fast": 2, "ultrafast": 3}
+# Other providers' `flex` and `priority` are not known to change the price.
+_PROVIDERS_WITH_TIERS = ("openai", "azure", "anthropic", "google")
+# Multipliers of the input price. The table has no 12-hour rate; its notes give these.
+_ONE_HOUR_WRITE, _TWELVE_HOUR_WRITE, _EARLY_TWELVE_HOUR_WRITE = 2, 2, 2.5
+_BEFORE_GPT_6_2 = re.compile(r"gpt-(?:5|6-|6\.1\b)")
 
 
 def best_match(model: str, patterns: Iterable[str]) -> str | None:
@@ -36,73 +34,60 @@ def find_model_info(
     now: float,
     service_tier: str | None,
 ) -> ModelInfo | None:
-    provider, listed = _listed_model(base_url, model)
-    moment = datetime.fromtimestamp(now, UTC)
-    window = listed.context_window if listed else None
-    multiplier = _TIER_MULTIPLIERS.get(service_tier) if provider in _PROVIDERS_WITH_TIERS else None
-    if (name := best_match(model, config.prices)) is not None:
-        given = config.prices[name]
-        own = given.price(config.currency)
-        return _multiplied(
-            ModelInfo(own, cache, True, (), window, given.cached_input is None), multiplier
+    listing = find_listing(base_url, vendor, model)
+    standard = listing.rates(now) if listing else None
+    in_tier = listing.rates(now, service_tier) if listing and service_tier else standard
+    name = best_match(model, config.prices)
+    if name is None and in_tier:
+        info = ModelInfo(
+            in_tier.price,
+            cache,
+            long_prompt_prices=in_tier.long_prompt_prices,
+            source="table",
+            unit_prices=in_tier.unit_prices,
         )
-    if listed is None:
+    elif given := config.fallback_price if name is None else config.prices[name]:
+        info = ModelInfo(
+            given.price(config.currency),
+            cache,
+            has_unknown_discount=given.cached_input is None,
+            is_estimate=name is None,
+            source="fallback" if name is None else "config",
+            unit_prices=standard.unit_prices if standard else {},
+        )
+    else:
         return None
-    prices = listed.get_prices(moment, {"service_tier": service_tier} if service_tier else None)
-    if getattr(prices, "input_mtok", None) is None:
-        return None
-    if prices != listed.get_prices(moment):
-        multiplier = None
-    thresholds = {
-        tier.start
-        for key in _PRICE_KEYS
-        if isinstance(price := getattr(prices, key, None), TieredPrices)
-        for tier in price.tiers
-    }
-    long_prompts = tuple((start, _price_above(prices, start)) for start in sorted(thresholds))
-    return _multiplied(
-        ModelInfo(_price_above(prices, 0), cache, True, long_prompts, window), multiplier
+    info = replace(
+        info,
+        context_tokens=listing.model.context_window if listing else None,
+        listed_as=listing.model.id if listing else None,
+        long_write_multipliers=_long_write_multipliers(model, standard),
     )
+    if service_tier is None or (info.source == "table" and in_tier != standard):
+        return info
+    if standard and in_tier and in_tier != standard and standard.price.input:
+        factor = in_tier.price.input / standard.price.input
+    else:
+        factor = _usual_multiplier(listing, service_tier)
+    # Half price for batches is a rule that vendors publish for all their models.
+    is_guess = factor != 1 and service_tier != "batch"
+    return replace(info.times(factor), is_estimate=info.is_estimate or is_guess)
 
 
 def lines_to_paste(models: Iterable[str]) -> str:
-    blank = "{input: PRICE, cached_input: PRICE, output: PRICE}"
+    blank = "{input: PRICE, cached_input: PRICE, cache_write: PRICE, output: PRICE}"
     lines = [f"  {json.dumps(model, ensure_ascii=False)}: {blank}" for model in models]
     return "\n".join(["prices: # USD per million tokens", *lines])
 
 
-def _multiplied(model_info: ModelInfo, factor: float | None) -> ModelInfo:
-    if factor is None:
-        return model_info
-    prices = ((0, model_info.price), *model_info.long_prompt_prices)
-    (_, price), *longer = [(start, Price(*(factor * p for p in each))) for start, each in prices]
-    return dataclasses.replace(
-        model_info, price=price, long_prompt_prices=tuple(longer), is_estimate=True
-    )
+def _usual_multiplier(listing: Listing | None, tier: str) -> float:
+    has_tiers = listing is None or listing.provider in _PROVIDERS_WITH_TIERS
+    return _TIER_MULTIPLIERS.get(tier, 1) if has_tiers or tier == "batch" else 1
 
 
-def _listed_model(base_url: str, model: str) -> tuple[str | None, ListedModel | None]:
-    """Looks the model up at the URL's vendor, or at the model's maker if the URL is unknown."""
-    table = get_snapshot()
-    url: str | None = base_url
-    try:
-        table.find_provider(None, None, url)
-    except LookupError:
-        url = None
-    with contextlib.suppress(LookupError):
-        provider, listed = table.find_provider_model(model, None, None, url)
-        return provider.id, listed
-    return None, None
-
-
-def _price_above(prices: ModelPrice, tokens: int) -> Price:
-    input, cached, written, output = (
-        _at(getattr(prices, key, None), tokens) for key in _PRICE_KEYS
-    )
-    return Price.per_million(input or 0, cached, written, output or 0)
-
-
-def _at(price: Decimal | TieredPrices | None, tokens: int) -> float | None:
-    if isinstance(price, TieredPrices):
-        price = [price.base, *(tier.price for tier in price.tiers if tier.start <= tokens)][-1]
-    return None if price is None else float(price)
+def _long_write_multipliers(model: str, listed: Rates | None) -> dict[str, float]:
+    one_hour: float = _ONE_HOUR_WRITE
+    if listed and listed.one_hour_write and listed.price.input:
+        one_hour = listed.one_hour_write / listed.price.input
+    twelve_hours = _EARLY_TWELVE_HOUR_WRITE if _BEFORE_GPT_6_2.search(model) else _TWELVE_HOUR_WRITE
+    return {"cache_write_1h_tokens": one_hour, "cache_write_12h_tokens": twelve_hours}

@@ -16,7 +16,7 @@ def summarising(vendor):
     def answer_with(**reply):
         async def answer(request, body):
             if body["model"] == "cheap":
-                return web.json_response(completion(**reply))
+                return web.json_response(completion(model="cheap", **reply))
             return await respond(request, body)
 
         vendor.answer = answer

@@ -11,6 +11,6 @@ async def test_a_request_is_one_json_line_without_text_or_key(start_proxy, capfd
     output = capfd.readouterr().out
     odd, plain = map(json.loads, output.splitlines())
     assert (odd["model"], odd["cost_usd"]) == ('strong"?forged', None)
-    assert (plain["cost_usd"], plain["usage"]["input"]) == (0.0025, 1000)
+    assert (plain["cost_usd"], plain["usage"]["input"], plain["units"]) == (0.0025, 1000, {})
     assert "secret" not in output
     assert "sk-" not in output

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from tokenweir.config.model import Config
-from tokenweir.ledger.columns import TOTALS
+from tokenweir.ledger.columns import REQUEST_COLUMNS, TOTALS
 from tokenweir.ledger.days import SLOT_SECONDS, day_of
 from tokenweir.telemetry.entry import Entry
 from tokenweir.util.json_output import dump_json
@@ -29,6 +29,10 @@ class Batch(msgspec.Struct):
     id: str = msgspec.field(default_factory=lambda: os.urandom(16).hex())
     rows: list[Row] = []
     totals: dict[str, dict[Key, list[int]]] = {}
+
+    def __post_init__(self) -> None:
+        # An older release spooled its rows without the columns that were added since.
+        self.rows = [(*row, *[None] * (len(REQUEST_COLUMNS) - len(row))) for row in self.rows]
 
     def add(self, table: str, key: Key, values: Sequence[int]) -> None:
         known = self.totals.setdefault(table, {})
@@ -144,4 +148,5 @@ def _row(e: Entry, source: Key, money: Key) -> Row:
         *e.usage,
         *(e.is_estimated, e.cost, e.baseline, *money, e.cohort),
         dump_json(details).decode() if details else None,
+        dump_json(e.units).decode() if e.units else None,
     )

@@ -17,8 +17,9 @@ TOKEN_COLUMNS = "input_tokens cached_tokens written_tokens output_tokens reasoni
 REQUEST_COLUMNS = (
     "time day request_id kind endpoint app team scene end_user session trace_id upstream "
     f"requested_model model status outcome seconds attempts {TOKEN_COLUMNS} estimated cost "
-    "baseline currency rate cohort details"
+    "baseline currency rate cohort details units"
 ).split()
+"""A new column goes last, and may be null: a spool can hold an older release's shorter rows."""
 
 _SOURCE = "day app team scene model"
 TOTALS = {

@@ -83,7 +83,8 @@ def shown_call(queries: Queries, row: Row) -> Row:
     for name in ("saved", "shadow_saved"):
         details[name] = {policy: nanos * rate for policy, nanos in details.get(name, {}).items()}
     money = {name: row[name] and row[name] * rate for name in ("cost", "baseline")}
-    return row | money | {"details": details, "currency": currency.code}
+    units = orjson.loads(row["units"] or "{}")
+    return row | money | {"details": details, "units": units, "currency": currency.code}
 
 
 def _local(queries: Queries, nanos: float) -> float:

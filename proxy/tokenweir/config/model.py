@@ -168,10 +168,12 @@ class Config(Settings):
             raise SettingError(
                 ("teams", name), "no app names this team; give one `team:` this name"
             )
-        for name, price in self.prices.items():
-            if price.currency not in (USD.code, self.currency.code):
+        prices: dict[Location, PriceSettings | None] = {("fallback_price",): self.fallback_price}
+        prices |= {("prices", name): price for name, price in self.prices.items()}
+        for where, price in prices.items():
+            if price and price.currency not in (USD.code, self.currency.code):
                 remedy = f"add a top-level `currency: {{code: {price.currency}, per_usd: …}}`"
-                raise SettingError(("prices", name, "currency"), remedy)
+                raise SettingError((*where, "currency"), remedy)
         self._check_policies(("policies",), "", None)
         for name, app in self.apps.items():
             self._check_policies(("apps", name, "policies"), name, None)

@@ -202,11 +202,9 @@ class Attempt:
             upstream.learn(self.model, reasons=True)
 
     def _final_report(self) -> ReportedUsage:
+        report = self._stream.usage_report if self._stream else self.usage_report
         if self._tail is not None:
-            return read_usage_tail(bytes(self._tail))
-        if self._stream is None:
-            return self.usage_report
-        report, translator = self._stream.usage_report, self.response.translator
-        if not report.reported and isinstance(translator, EventStream):
-            return translator.usage_report
+            report = read_usage_tail(bytes(self._tail))
+        if self._has_response and (translator := self.response.translator):
+            return translator.usage_report._replace(tools=report.tools, is_cut=report.is_cut)
         return report

@@ -25,7 +25,12 @@ class MessagesStream(EventStream):
                     counts = data.get("message", data)["usage"]
                     known = {name: count for name, count in counts.items() if count is not None}
                     reported = (self.usage_report.reported or {}) | known
-                    self.usage_report = ReportedUsage(reported, is_estimate="message" in data)
+                    model = data.get("message", {}).get("model") or self.usage_report.model
+                    self.usage_report = ReportedUsage(
+                        reported,
+                        is_estimate="message" in data,
+                        model=model if isinstance(model, str) else None,
+                    )
         if self.usage_report.is_estimate and self.usage_report.reported:
             self._written += sum(map(len, _WRITTEN.findall(events)))
             self.usage_report.reported["output_tokens"] = 1 + self._written // _BYTES_PER_TOKEN

@@ -12,7 +12,7 @@ from tokenweir.apis.messages.streams import MessagesStream
 from tokenweir.apis.raw_json import decode_leniently, encode, join_body
 from tokenweir.apis.replies import UNREADABLE
 from tokenweir.apis.requests import parse
-from tokenweir.apis.usage import read_usage
+from tokenweir.apis.usage import ReportedUsage, read_usage, read_usage_report
 from tokenweir.http.errors import ApiError
 from tokenweir_policies.core.costs import Usage
 
@@ -31,6 +31,7 @@ _THINKING = ("thinking", "redacted_thinking")
 class WholeTranslator:
     def __init__(self, status: int) -> None:
         self._status, self._body = status, bytearray()
+        self.usage_report = ReportedUsage()
 
     @property
     def pending_bytes(self) -> int:
@@ -42,6 +43,8 @@ class WholeTranslator:
 
     def finish(self) -> bytes:
         body, self._body = bytes(self._body), bytearray()
+        if body:
+            self.usage_report = read_usage_report(body)
         try:
             reply, has_stand_ins = decode_leniently(parse, body)
             return join_body((_completion if self._status == 200 else _error)(reply), has_stand_ins)

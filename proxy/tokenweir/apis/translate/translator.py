@@ -3,9 +3,14 @@
 from collections.abc import Awaitable, Callable, Collection
 from typing import Protocol
 
+from tokenweir.apis.usage import ReportedUsage
+
 
 class Translator(Protocol):
     """Turns a vendor's reply into the client's API, piece by piece."""
+
+    usage_report: ReportedUsage
+    """The vendor's own, which has units that the client's API cannot express."""
 
     def feed(self, chunk: bytes) -> bytes: ...
 

@@ -172,6 +172,7 @@ export function request(calls, timezone) {
       Model: row.model === row.requested_model ? row.model : `${row.model}, for ${row.requested_model}`,
       Outcome: [`${row.outcome} in ${row.seconds.toFixed(2)} s`, ...flags].join(", "),
       Tokens: `${count(row.input_tokens)} in (${count(row.cached_tokens)} cached), ${count(row.output_tokens)} out`,
+      "Also billed": Object.entries(row.units).map(([name, value]) => `${name} ${value}`).join(", "),
       Cost: row.cost === null ? "unpriced" : `${money(row.cost)}, against ${money(row.baseline)} direct${row.estimated ? " (estimated)" : ""}`,
       "Tools called": tools.join(", "), "End user": row.end_user, Session: row.session, Trace: row.trace_id,
     };

@@ -1,11 +1,13 @@
 from datetime import UTC, datetime
 
 import pytest
+import yaml
 from genai_prices import Usage as TheirUsage
 from genai_prices import calc_price
 
 from tokenweir.config.model import Config
 from tokenweir.config.money import PriceSettings
+from tokenweir.upstreams.prices import lines_to_paste
 from tokenweir.upstreams.upstream import Upstream
 from tokenweir_policies.core.costs import NANOS_PER_USD, Usage
 
@@ -68,3 +70,39 @@ def test_the_most_exact_override_wins():
 )
 def test_the_cache_mode_follows_the_vendor_and_model(url, model, settings, mode):
     assert upstream(url, **settings).model_info(model, 0).cache.mode == mode
+
+
+@pytest.mark.parametrize("day", [9, 10], ids=["Saturday", "Sunday"])
+def test_deepseek_has_no_peak_at_weekends(day):
+    deepseek = upstream("https://api.deepseek.com")
+    weekend = deepseek.model_info("deepseek-v4-pro", NOON.replace(day=day, hour=2).timestamp())
+    assert weekend.price == deepseek.model_info("deepseek-v4-pro", NOON.timestamp()).price
+
+
+@pytest.mark.parametrize(
+    ("vendor", "model", "url"),
+    [
+        ("openai", "text-embedding-3-small", "https://api.openai.com/v1"),
+        (None, "text-embedding-3-small", "https://api.openai.com/v1"),
+        ("azure", "text-embedding-3-large", "https://mine.openai.azure.com"),
+        ("gemini", "gemini-embedding-001", "https://generativelanguage.googleapis.com/v1beta"),
+        ("openrouter", "anthropic/claude-sonnet-5.6", "https://openrouter.ai/api/v1"),
+        ("mistral", "codestral-latest", "https://api.mistral.ai/v1"),
+        ("openai", "claude-sonnet-5-6", "https://api.anthropic.com/v1"),
+    ],
+)
+def test_a_private_host_has_its_vendors_prices(vendor, model, url):
+    private = upstream("http://127.0.0.1/v1", vendor=vendor).model_info(model, NOON.timestamp())
+    assert private.is_known
+    assert private.price == upstream(url).model_info(model, NOON.timestamp()).price
+
+
+def test_the_lines_to_paste_name_every_token_price():
+    [given] = yaml.safe_load(lines_to_paste(["m"]))["prices"].values()
+    assert given.keys() == PriceSettings.model_fields.keys() - {"currency"}
+
+
+def test_the_fallback_price_needs_a_known_currency():
+    price = {"input": 1, "output": 1, "currency": "CNY"}
+    with pytest.raises(ValueError, match="currency"):
+        Config(upstreams={"u": {"base_url": "http://127.0.0.1"}}, fallback_price=price)

@@ -29,9 +29,6 @@ class CostEstimate(NamedTuple):
     copies: int = 1
     is_cheap: bool = False
     """The call is to the cheap model, so it passes a budget with `when_spent: cheap_model`."""
-    input_factor: float = 1
-    factor: float = 1
-    """Surcharges that the request asks for: on its input, and on everything."""
     spare_input: int = 0
     """Tokens that only a budget holds, beside `input`, where the count is a guess."""
     fixed: int | None = None
@@ -48,8 +45,8 @@ class CostEstimate(NamedTuple):
         price = self.model_info.price_at(tokens)
         # No model writes more, and a counter must stay a 64-bit number.
         output = min(2**27, (uncapped_output if self.cap is None else self.cap) * self.copies)
-        input_price = max(price.input * self.input_factor, price.cache_write)
-        return round(self.factor * (tokens * input_price + output * price.output))
+        input_price = max(price.input, price.cache_write)
+        return round(tokens * input_price + output * price.output)
 
     def cap_for(self, money: float) -> int:
         """The highest cap at which the call costs no more than this."""

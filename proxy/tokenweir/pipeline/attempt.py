@@ -49,12 +49,15 @@ class Attempt:
         """The vendor has the request and has not refused it."""
         self.has_stream_ended = False
         self.usage_report = ReportedUsage()
+        """In the form of the client's API."""
+        self.charge: Charge | None = None
+        """Set by `close`, if the call may have been billed."""
         self._count_output: Callable[[], int] | None = None
         self._stream: EventStream | None = None
         self._tail: bytearray | None = None
         self._hold: Hold | None = None
         self._lowered_cap: int | None = None
-        self._has_response = self._is_closed = self._is_read = False
+        self._has_response = self._is_closed = self._is_read = self._is_usage_final = False
 
     async def send(
         self, body: bytes, estimate: CostEstimate | None, *, may_retry: bool
@@ -233,7 +236,7 @@ class Attempt:
         # Until the vendor says what it has billed, that may be all that was reserved.
         usage, cost = Usage(), hold.money.cost if hold and hold.money else 0
         try:
-            charge = self._charge(self._expected)
+            self.charge = charge = self._charge(self._expected)
             usage = charge.usage
             cost = max(charge.cost or 0, cost if self._may_cost_more() else 0)
         finally:
@@ -242,7 +245,7 @@ class Attempt:
 
     def _may_cost_more(self) -> bool:
         """Whether the vendor may bill output that neither its usage nor our count covers."""
-        if self.usage_report.reported and not self.usage_report.is_estimate:
+        if self._is_usage_final:
             return False
         stream = self._stream
         is_whole = stream.has_ended and not stream.has_failed if stream else self._is_read
@@ -250,11 +253,16 @@ class Attempt:
 
     def _charge(self, expected: Expected) -> Charge:
         entry, upstream, stream = self._entry, self.upstream, self._stream
-        self.usage_report = self._final_report()
-        report, reasons = (
-            self._untranslated(self.usage_report),
-            upstream.profile(self.model).reasons,
-        )
+        self.usage_report = report = self._client_report()
+        # A translation has no place for some of what the vendor bills.
+        if self._has_response and (translator := self.response.translator):
+            report = (
+                translator.final_report()
+                if isinstance(translator, EventStream)
+                else translator.usage_report
+            )
+        self._is_usage_final = bool(report.reported) and not report.is_estimate
+        reasons = upstream.profile(self.model).reasons
 
         def guess() -> Usage:
             count = stream.output_tokens if stream else self._count_output
@@ -273,15 +281,7 @@ class Attempt:
             upstream.learn(self.model, reasons=True)
         return charge
 
-    def _final_report(self) -> ReportedUsage:
+    def _client_report(self) -> ReportedUsage:
         if self._tail is not None:
             return read_usage_tail(bytes(self._tail))
         return self._stream.final_report() if self._stream else self.usage_report
-
-    def _untranslated(self, report: ReportedUsage) -> ReportedUsage:
-        """A translation has no place for some of what the vendor bills."""
-        if not self._has_response or (translator := self.response.translator) is None:
-            return report
-        if isinstance(translator, EventStream):
-            return translator.final_report()
-        return read_usage_report(bytes(self.response.untranslated))

@@ -7,16 +7,17 @@ from typing import NamedTuple
 from msgspec import Raw
 
 from tokenweir.apis import sizing
+from tokenweir.apis.billed_units import LONG_WRITES
 from tokenweir.apis.raw_json import read_field, split_body
 from tokenweir.limits.reservation import UNCAPPED_OUTPUT_TOKENS, BudgetSpent, CostEstimate
+from tokenweir.upstreams.charges import REGION_MULTIPLIERS, Terms, model_info_on
 from tokenweir.upstreams.upstream import Upstream
 from tokenweir_policies.core.costs import Usage
 
 MIN_LOWERED_CAP = 8192
 # A vendor may serve a cheaper tier at the standard price, but never the reverse.
 _DEARER_TIERS = ("priority", "fast", "ultrafast")
-_FAST_FACTOR, _REGION_FACTOR, _LONG_CACHE_FACTOR = 2, 1.1, 2.5
-_LONG_CACHE = re.compile(rb'"ttl"\s*:\s*"\d+h"')
+_LONG_CACHE = re.compile(rb'"ttl"\s*:\s*"(\d+h)"')
 # Some vendors bill an image at several times our guess.
 _ATTACHMENT_MARGIN = 3
 
@@ -55,20 +56,23 @@ def estimate_cost(
     tier: str | None = None,
 ) -> CostEstimate:
     """The most that a request should cost, with the surcharges that it asks for."""
-    if tier is None and (asked := read_field(fields, "service_tier", str)) in _DEARER_TIERS:
-        tier = asked
-    factor = _FAST_FACTOR if read_field(fields, "speed", str) == "fast" else 1.0
-    if read_field(fields, "inference_geo", str) not in (None, "global"):
-        factor *= _REGION_FACTOR
-    has_long_cache = any(map(_LONG_CACHE.search, fields.values()))
+    if tier is None:
+        asked = (read_field(fields, name, str) for name in ("speed", "service_tier"))
+        tier = next((each for each in asked if each in _DEARER_TIERS), None)
+    region = read_field(fields, "inference_geo", str)
+    lifetimes = {
+        f"cache_write_{ttl.decode()}_tokens"
+        for raw in fields.values()
+        for ttl in _LONG_CACHE.findall(raw)
+    }
+    writes = tuple((unit, 1.0) for unit in LONG_WRITES if unit in lifetimes)
+    terms = Terms(tier, region if region in REGION_MULTIPLIERS else None, writes)
     return CostEstimate(
-        upstream.model_info(model, now, tier).if_known,
+        model_info_on(terms, upstream, model, now).if_known,
         tokens,
         cap,
         sizing.copies(fields),
         is_cheap=model == upstream.settings.cheap_model,
-        input_factor=_LONG_CACHE_FACTOR if has_long_cache else 1,
-        factor=factor,
         spare_input=(_ATTACHMENT_MARGIN - 1) * attached_tokens,
     )
 

@@ -8,7 +8,6 @@ from tokenweir.http.errors import ApiError
 from tokenweir.pipeline.attempt import Attempt
 from tokenweir.pipeline.prompt import Prompt
 from tokenweir.telemetry.entry import Entry
-from tokenweir_policies.core.costs import Usage
 from tokenweir_policies.core.policy import OwnTool, ToolRound
 from tokenweir_policies.engine.own_tools import MAX_ROUNDS, calls_of
 
@@ -59,13 +58,8 @@ class ToolRounds:
         """Adds the rounds to the entry. Going direct would not have made them."""
         entry, charges, self._charges = self._entry, self._charges, []
         for charge in charges:
-            entry.usage = Usage(*map(sum, zip(entry.usage, charge.usage, strict=True)))
-            entry.served_model = entry.served_model or charge.served_model
-            entry.is_estimated |= charge.is_estimated
-            if entry.cost is None or charge.cost is None:
-                entry.cost = entry.baseline = None
-            else:
-                entry.cost += charge.cost
+            entry.add_charge(charge)
+            if entry.cost is not None and charge.cost:
                 entry.saved[self._policy] = entry.saved.get(self._policy, 0) - charge.cost
         if charges:
             entry.flags += ("recalled",)

@@ -30,8 +30,6 @@ class UpstreamResponse:
         """Set once `whole` has read it."""
         self.open_translator: OpenTranslator | None = None
         self.translator: Translator | None = None
-        self.untranslated = bytearray()
-        """A translated reply as the vendor wrote it, unless it is a stream."""
         self._doubts_content_type = False
         self._failure: ApiError | None = None
         self._ahead, self._timer, timer.expire = b"", timer, self._expire
@@ -95,8 +93,6 @@ class UpstreamResponse:
             if self.open_translator is None:
                 return chunk
             self.translator = self.translator or self.open_translator(self.status, self.is_stream)
-            if not self.is_stream:
-                self.untranslated += chunk
             if translated := self.translator.feed(chunk):
                 return translated
             if self.translator.pending_bytes > _MAX_UNTRANSLATED_BYTES:

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from tokenweir.apis.events import EventStream, parsed_events, pieces_of, split_events
 from tokenweir.apis.replies import UNREADABLE
+from tokenweir.apis.requests import typed
 from tokenweir.apis.usage import ReportedUsage
 
 _NEEDS_READING = re.compile(rb'"usage"|"type": ?"(?:error|message_stop)"')
@@ -32,5 +33,8 @@ class MessagesStream(EventStream):
                     counts = data.get("message", data)["usage"]
                     known = {name: count for name, count in counts.items() if count is not None}
                     reported = (self.usage_report.reported or {}) | known
-                    self.usage_report = ReportedUsage(reported, is_estimate="message" in data)
+                    model = data.get("message", {}).get("model") or self.usage_report.model
+                    self.usage_report = ReportedUsage(
+                        reported, is_estimate="message" in data, model=typed(model, str)
+                    )
         return events

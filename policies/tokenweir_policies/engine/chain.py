@@ -1,4 +1,4 @@
-"""Runs the policies in order. A policy that fails costs a saving, never the request."""
+"""Runs the policies in order. A policy that fails costs a saving, and never lifts a limit."""
 
 import dataclasses
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -8,6 +8,7 @@ import msgspec
 from tokenweir_policies.core.conversation import Choice
 from tokenweir_policies.core.own_tools import tool_obstacle
 from tokenweir_policies.core.policy import (
+    AnyPolicy,
     Decision,
     Mode,
     PolicyContext,
@@ -129,7 +130,7 @@ class Chain:
         """A policy that has a decision in `given` is not asked for one."""
         original = context.original
         for policy in self._ready:
-            name, decision = policy.name, None
+            name, decision, has_run = policy.name, None, policy.name in active
             try:
                 if given and name in given:
                     decision = given[name]
@@ -141,14 +142,26 @@ class Chain:
                 elif may_reapply and context.previous_state(name) and original.is_signed:
                     # Undoing a rewrite would invalidate the signatures that came after it.
                     decision = await policy.reapply(context)
-                if decision is None and name not in active and name in self._enforced:
-                    decision = await policy.when_skipped(context)
             except Exception as error:
                 context.observer.failure(name, error)
+                has_run = False
+            if decision is None and not has_run and name in self._enforced:
+                decision = await _limits_of(policy, context)
             if decision is not None:
                 apply(context, name, decision)
                 if decision.ends_request:
                     return
+
+
+async def _limits_of(policy: AnyPolicy, context: PolicyContext) -> Decision | None:
+    """For a policy that was skipped or has crashed. No request may go on without its cap."""
+    try:
+        return await policy.when_skipped(context)
+    except Exception as error:
+        context.observer.failure(policy.name, error)
+        if policy.caps_output:
+            raise
+    return None
 
 
 def apply(context: PolicyContext, policy: str, decision: Decision) -> None:

@@ -1,6 +1,7 @@
 from tests.support.messages import calling, chat, orders, result, user
 from tests.support.rig import Rig
 from tokenweir_policies.builtin.clean import Clean
+from tokenweir_policies.builtin.output_cap import OutputCap
 
 MESSAGES = [*chat(10), user("My orders."), calling("list_orders"), result(orders())]
 
@@ -35,3 +36,19 @@ async def test_a_policy_that_is_off_never_runs():
     rig = Rig(clean="off")
     assert await rig.send(MESSAGES) == MESSAGES
     assert "clean" not in rig.context.decisions
+
+
+async def test_a_crash_does_not_lift_the_cap(monkeypatch):
+    rig = Rig(output_cap={"max_tokens": 300, "brevity": True})
+    rig.tolerates_failures = True
+    monkeypatch.setattr(OutputCap, "on_request", broken)
+    await rig.send([user("Why?")], max_tokens=9000)
+    assert (rig.sent["max_tokens"], rig.failures) == (300, ["output_cap"])
+
+
+async def test_a_request_whose_cap_cannot_be_applied_is_not_sent(monkeypatch, start_proxy, vendor):
+    proxy = await start_proxy(policies={"output_cap": {"max_tokens": 300}})
+    monkeypatch.setattr(OutputCap, "on_request", broken)
+    monkeypatch.setattr(OutputCap, "when_skipped", broken)
+    response = await proxy.chat()
+    assert (response.status, list(await response.json()), vendor.received) == (500, ["error"], [])

@@ -9,7 +9,7 @@ from msgspec import Raw
 
 from tokenweir.access.callers import App
 from tokenweir.apis.raw_json import JSON_ERRORS, read_field
-from tokenweir.apis.requests import parse_any_number
+from tokenweir.apis.requests import USUAL_FIELDS, parse_any_number
 from tokenweir.http.errors import ApiError, bad_request
 
 STATELESS = re.compile(
@@ -22,15 +22,34 @@ _TOP_LEVEL_REFERENCES = {
     "previous_response_id": "responses",
     "conversation": "conversations",
     "container": "containers",
+    "thread": "threads",
 }
 _NESTED_REFERENCES = {
-    "file_id": "files",
-    "file_ids": "files",
-    "vector_store_ids": "vector_stores",
     "container": "containers",
+    "cached_content": "cachedContents",
+    "previous_response_id": "responses",
+    "previous_message_id": "threads",
 }
-_APP_DEFINED_FIELDS = ("metadata", "parameters", "input_schema", "schema")
-_ESCAPED_LETTER = re.compile(rb"\\u00[5-7]")
+# Vendors keep adding kinds of stored data, so any other id counts as a reference too. These are
+# known to be labels, or to point within the request.
+_HARMLESS_IDS = (
+    "call_id tool_call_id tool_use_id tool_id caller_id approval_request_id connector_id tab_id "
+    "download_id continuation_id user_id session_id request_id trace_id turn_id chat_id".split()
+)
+_ID = re.compile(r"(.+)_ids?")
+_NOT_HARMLESS = b"".join(b'(?<!"%b)' % name.encode() for name in _HARMLESS_IDS)
+# Only a field that shows one of these is parsed. The last finds a name spelt with escapes.
+_SIGNS_OF_A_REFERENCE = (
+    re.compile(rb'_id%bs?"\s*:\s*["\[\d]' % _NOT_HARMLESS),
+    *(re.compile(b'"%b"' % name.encode()) for name in _NESTED_REFERENCES if "_id" not in name),
+    re.compile(rb"\\u00[5-7]"),
+)
+_APP_DEFINED_FIELDS = frozenset(
+    "metadata client_metadata parameters input_schema output_schema schema json_schema guided_json "
+    "structured_outputs input_examples arguments headers chat_template_kwargs".split()
+)
+# These name an earlier reply only to learn why the cache missed.
+_DIAGNOSTIC_FIELDS = ("diagnostics", "prompt_cache_options")
 
 
 class _Item(msgspec.Struct, gc=False):
@@ -65,22 +84,34 @@ def _references(body: bytes, fields: Mapping[str, Raw]) -> Iterator[tuple[str, s
             item.type == "item_reference" or (item.id and not (item.role or item.type))
         ):
             yield "input", "responses"
-    if any(
-        b'"%b"' % name.encode() in body for name in _NESTED_REFERENCES
-    ) or _ESCAPED_LETTER.search(body):
-        yield from _nested_references({name: parse_any_number(raw) for name, raw in fields.items()})
+    for name, raw in fields.items():
+        if name in _APP_DEFINED_FIELDS or name in _DIAGNOSTIC_FIELDS:
+            continue
+        is_unknown = name not in USUAL_FIELDS and name not in _TOP_LEVEL_REFERENCES
+        if is_unknown and "id" in (read_field(fields, name, dict[str, Raw]) or ()):
+            yield name, f"{name}s"
+        if is_unknown or any(sign.search(raw) for sign in _SIGNS_OF_A_REFERENCE):
+            yield from _nested_references({name: parse_any_number(raw)})
 
 
 def _nested_references(value: Any) -> Iterator[tuple[str, str]]:
     if isinstance(value, list):
         for item in value:
             yield from _nested_references(item)
-    elif isinstance(value, dict) and value.get("type") != "tool_use":
+    elif isinstance(value, dict) and not str(value.get("type")).endswith("tool_use"):
         for name, member in value.items():
-            if name in _NESTED_REFERENCES and member and not isinstance(member, dict):
-                yield name, _NESTED_REFERENCES[name]
+            if member and not isinstance(member, dict) and (data_path := _data_path(name)):
+                yield name, data_path
             elif name not in _APP_DEFINED_FIELDS:
                 yield from _nested_references(member)
+
+
+def _data_path(name: str) -> str | None:
+    """Where the data is that a field of this name refers to: `files` for `file_id`."""
+    if name in _NESTED_REFERENCES:
+        return _NESTED_REFERENCES[name]
+    named = _ID.fullmatch(name)
+    return f"{named[1]}s" if named and name not in _HARMLESS_IDS else None
 
 
 def _path_not_allowed(app: App, what: str, data_path: str) -> ApiError:

@@ -7,16 +7,12 @@ import msgspec
 from pydantic import Field
 
 from tokenweir_policies.core.conversation import Conversation, Message, Options
-from tokenweir_policies.core.costs import ModelInfo
 from tokenweir_policies.core.policy import Decision, Policy, PolicyContext, PolicySettings
+from tokenweir_policies.core.traits import THINKING_TOKENS, Effort, ModelTraits
 
-Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 Verbosity = Literal["low", "medium", "high"]
 
 BREVITY = "Answer briefly and directly, with no greeting, apology, recap or closing offer."
-_ROOM_BY_EFFORT = dict(
-    zip(get_args(Effort), (0, 1000, 4000, 12_000, 25_000, 40_000, 60_000), strict=True)
-)
 _JSON = re.compile(r"json|\{\s*[\"']|<tool", re.IGNORECASE)
 _USUAL = "medium"
 
@@ -60,7 +56,7 @@ class OutputCap(Policy[OutputCapSettings]):
         )
 
     async def on_request(self, context: PolicyContext) -> Decision | None:
-        prompt, values = context.prompt, self._limits(context, fills_in=True)
+        prompt, values = self._limits(context, fills_in=True)
         # Under signed thinking, instructions must stay as the conversation began with them.
         is_too_late = (
             context.inherited and not context.previous_state(self.name) and prompt.is_signed
@@ -73,32 +69,70 @@ class OutputCap(Policy[OutputCapSettings]):
     reapply = on_request
 
     async def when_skipped(self, context: PolicyContext) -> Decision | None:
-        return _decision(context.prompt, self._limits(context, fills_in=False))
+        return _decision(*self._limits(context, fills_in=False))
 
-    def _limits(self, context: PolicyContext, *, fills_in: bool) -> dict[str, Any]:
-        """`fills_in` also sets options that the client left out, which a model might refuse."""
-        settings, options = self.settings, context.prompt.options
-        model = context.models.model_info_of(context.prompt.model)
-        usual = _USUAL if fills_in and model.traits.takes_effort else None
+    def _limits(
+        self, context: PolicyContext, *, fills_in: bool
+    ) -> tuple[Conversation, dict[str, Any]]:
+        """The prompt with its messages' efforts lowered, and the options to set on it.
+
+        `fills_in` also sets options that the client left out, which a model might refuse.
+        """
+        settings, prompt, options = self.settings, context.prompt, context.prompt.options
+        traits = context.models.model_info_of(prompt.model).traits
         values: dict[str, Any] = {}
-        # Some models refuse any effort beside tools, and all that think refuse a temperature.
-        effort = options.effort or (None if context.prompt.preamble.tools else usual)
-        if _is_above(effort, settings.max_effort, Effort):
-            values["effort"] = settings.max_effort
-        if _is_above(options.verbosity or usual, settings.max_verbosity, Verbosity):
+        # Some models refuse any effort beside tools.
+        may_add_effort = fills_in and not prompt.preamble.tools and options.thinking_tokens is None
+        usual_effort = traits.default_effort if may_add_effort else None
+        if effort := self._lowered(options.effort or usual_effort, traits):
+            values["effort"] = effort
+        if options.later_effort and (lowered := self._with_lower_efforts(prompt, traits)):
+            prompt = lowered
+            values["later_effort"] = next(m.effort for m in reversed(prompt.messages) if m.effort)
+        usual_verbosity = _USUAL if fills_in and traits.takes_verbosity else None
+        if _is_above(options.verbosity or usual_verbosity, settings.max_verbosity, Verbosity):
             values["verbosity"] = settings.max_verbosity
-        temperature = options.temperature
-        if temperature is None and fills_in and not _thinking_room(options, model):
-            temperature = 1
-        if settings.max_temperature is not None and (temperature or 0) > settings.max_temperature:
-            values["temperature"] = settings.max_temperature
+        options = options._replace(**values)
+        if settings.max_temperature is not None:
+            temperature = _adjustable_temperature(prompt, options, traits, fills_in=fills_in)
+            if temperature > settings.max_temperature:
+                values["temperature"] = settings.max_temperature
         if settings.max_tokens and not (settings.prose_only and _may_be_data(context)):
-            room = _thinking_room(options._replace(**values), model)
+            room = _thinking_room(options, traits)
             if room and settings.reasoning_tokens is not None:
                 room = max(settings.reasoning_tokens, options.thinking_tokens or 0)
             cap = settings.max_tokens + room
             values["max_tokens"] = min(cap, options.max_tokens or cap)
-        return values
+        return prompt, values
+
+    def _lowered(self, effort: str | None, traits: ModelTraits) -> str | None:
+        """The effort to send instead, if this one is above the ceiling."""
+        ceiling = self.settings.max_effort and traits.nearest_effort(self.settings.max_effort)
+        return ceiling if _is_above(effort, ceiling, Effort) else None
+
+    def _with_lower_efforts(self, prompt: Conversation, traits: ModelTraits) -> Conversation | None:
+        """Lowers superseded efforts too, so that the prompt keeps its prefix."""
+        messages = [
+            prompt.dialect.with_effort(each, effort)
+            if each.effort and (effort := self._lowered(each.effort, traits))
+            else each
+            for each in prompt.messages
+        ]
+        return None if messages == list(prompt.messages) else prompt.with_messages(messages)
+
+
+def _adjustable_temperature(
+    prompt: Conversation, options: Options, traits: ModelTraits, *, fills_in: bool
+) -> float:
+    """The temperature in effect, or 0 if the model would refuse a lower one."""
+    if options.temperature not in (None, 1):
+        return options.temperature or 0
+    is_thinking = options.thinks_on(traits)
+    if options.temperature is None and (is_thinking or not fills_in):
+        return 0
+    return (
+        0 if traits.refused_among({*prompt.fields, "temperature"}, is_thinking=is_thinking) else 1
+    )
 
 
 def _may_be_data(context: PolicyContext) -> bool:
@@ -117,12 +151,11 @@ def _mentions_json(message: Message) -> bool:
     return mentions
 
 
-def _thinking_room(options: Options, model: ModelInfo) -> int:
+def _thinking_room(options: Options, traits: ModelTraits) -> int:
     if options.thinking_tokens is not None:
         return options.thinking_tokens
-    if options.effort or model.traits.reasons:
-        return _ROOM_BY_EFFORT.get(options.effort or _USUAL, _ROOM_BY_EFFORT[_USUAL])
-    return 0
+    effort = options.later_effort or options.effort or traits.default_effort or _USUAL
+    return THINKING_TOKENS.get(effort, THINKING_TOKENS[_USUAL]) if options.thinks_on(traits) else 0
 
 
 def _is_above(value: str | None, ceiling: str | None, scale: Any) -> bool:

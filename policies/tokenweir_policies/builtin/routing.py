@@ -5,8 +5,10 @@ from typing import Annotated
 import regex
 from pydantic import AfterValidator, Field
 
+from tokenweir_policies.core.conversation import Conversation
 from tokenweir_policies.core.costs import ModelInfo
 from tokenweir_policies.core.policy import Decision, Policy, PolicyContext
+from tokenweir_policies.core.traits import ModelTraits
 from tokenweir_policies.text.identifiers import PATTERN_SECONDS, check_pattern
 from tokenweir_policies.text.languages import learn_language
 from tokenweir_policies.text.phrases.chit_chat import chit_chat
@@ -93,13 +95,28 @@ def _obstacle(context: PolicyContext, cheap: ModelInfo) -> str | None:
     if cheap.context_tokens and prompt.tokens + (cap or 0) > cheap.context_tokens * _CONTEXT_SHARE:
         return "the prompt is too long for the cheap model"
     if (
-        cheap.traits.reasons
-        and not context.model_info.traits.reasons
+        cheap.traits.thinks_at(None)
+        and not context.model_info.traits.thinks_at(None)
         and cap
         and cap < _THINKING_TOKENS
     ):
         return "the cheap model could spend the whole cap on thinking"
+    if refused := _refused_feature(prompt, cheap.traits):
+        return f"the cheap model takes no {refused}"
     return "signed thinking is bound to its model" if prompt.is_signed else None
+
+
+def _refused_feature(prompt: Conversation, traits: ModelTraits) -> str | None:
+    """What the model would refuse, and the reply would be wrong without."""
+    options = prompt.options
+    if options.has_stop and traits.stop_sequences == "none":
+        return "stop sequences"
+    if options.tool_choice == "required" and not traits.takes_forced_tools:
+        return "forced tool call"
+    if options.later_effort and options.later_effort not in traits.efforts:
+        return "such change of effort"
+    is_prefilled = prompt.messages[-1].role == "assistant"
+    return "prefilled reply" if is_prefilled and not traits.takes_prefill else None
 
 
 def _is_cheaper(context: PolicyContext, cheap: ModelInfo) -> bool:

@@ -9,6 +9,7 @@ from msgspec import Raw
 
 from tokenweir_policies.core.costs import ModelInfo
 from tokenweir_policies.core.tokens import count_tokens
+from tokenweir_policies.core.traits import ModelTraits
 
 Role = Literal["system", "user", "assistant", "tool"]
 
@@ -19,6 +20,12 @@ class ToolCall(NamedTuple):
     id: str
     name: str
     arguments: str
+
+
+class Tool(NamedTuple):
+    name: str
+    """Empty for a tool that the vendor runs itself."""
+    schema: bytes | None
 
 
 @dataclass(slots=True, eq=False)
@@ -45,14 +52,12 @@ class Message:
     """Carries signed thinking, so nothing sent before it may change."""
     is_field: bool = False
     """Instructions from a separate request field. Adding a cache marker makes them a message."""
+    tools: tuple[Tool, ...] = ()
+    """The tools that it offers from here on."""
+    effort: str | None = None
+    """The reasoning effort that it sets from here on."""
     derived: dict[Hashable, Any] = field(default_factory=dict)
     """A cache of values that policies have computed from this message."""
-
-
-class Tool(NamedTuple):
-    name: str
-    """Empty for a tool that the vendor runs itself."""
-    schema: bytes | None
 
 
 class Preamble(NamedTuple):
@@ -62,6 +67,7 @@ class Preamble(NamedTuple):
     tokens: int = 0
     text: str = ""
     tools: tuple[Tool, ...] = ()
+    """Ends with those that messages offer, whose tokens count with their message."""
     has_marker: bool = False
 
 
@@ -73,6 +79,8 @@ class Options(NamedTuple):
     max_tokens: int | None = None
     temperature: float | None = None
     effort: str | None = None
+    later_effort: str | None = None
+    """Set by the last message that changes the effort, and overrides `effort`."""
     thinking_tokens: int | None = None
     """Set when a field other than effort controls thinking. 0 is off."""
     verbosity: str | None = None
@@ -95,6 +103,11 @@ class Options(NamedTuple):
     has_side_effects: bool = False
     """It asks the vendor to do more than answer: to keep a copy, or to call a server."""
     skips_cache: bool = False
+
+    def thinks_on(self, traits: ModelTraits) -> bool:
+        if self.thinking_tokens is not None:
+            return self.thinking_tokens > 0
+        return traits.thinks_at(self.later_effort or self.effort)
 
 
 class Choice(NamedTuple):
@@ -120,6 +133,9 @@ class Dialect(Protocol):
 
     def mark_for_cache(self, message: Message) -> Message | None:
         """None if the message has nowhere to carry a marker."""
+
+    def with_effort(self, message: Message, effort: str) -> Message:
+        """For a message that sets an effort."""
 
     def keep_tools(self, prompt: "Conversation", names: Collection[str]) -> "Conversation": ...
 
@@ -155,12 +171,20 @@ class Conversation:
         return replace(self, options=options, adjusted=self.adjusted.union(values))
 
     def for_model(self, model: str, info: ModelInfo) -> "Conversation":
-        """The prompt for another model, without the options that it may not support."""
+        """The prompt for another model, with its options fitted to what that model accepts.
+
+        The dialect leaves out refused sampling parameters, since they depend on the final effort.
+        """
+        traits, options = info.traits, self.options
+        effort = options.effort if traits.efforts else None
+        fitted: dict[str, Any] = {"effort": effort and traits.nearest_effort(effort)}
+        if not traits.takes_verbosity:
+            fitted["verbosity"] = None
+        if (options.temperature or 0) > traits.max_temperature:
+            fitted["temperature"] = traits.max_temperature
         # Another model may use another field name for the output cap.
         moved = replace(self, model=model, adjusted=self.adjusted | {"model", "max_tokens"})
-        return (
-            moved if info.traits.takes_effort else moved.with_options(effort=None, verbosity=None)
-        )
+        return moved.with_options(**fitted)
 
     def with_instruction(self, text: str) -> "Conversation":
         """Appends to the leading instructions, since some models take only one system message."""

@@ -26,6 +26,7 @@ from tokenweir_policies.core.conversation import (
 )
 from tokenweir_policies.core.memo import Memo, offload, offload_scan
 from tokenweir_policies.core.tokens import count_tokens
+from tokenweir_policies.core.traits import ModelTraits
 
 T = TypeVar("T")
 
@@ -152,6 +153,10 @@ class RequestDialect(ABC):
             if prompt.options.skips_cache:
                 fields["prompt_cache_options"] = {"mode": "explicit"}
             self._write_options(fields, prompt, profile)
+            if "model" in adjusted:
+                is_thinking = prompt.options.thinks_on(profile.traits)
+                for name in profile.traits.refused_among(fields, is_thinking=is_thinking):
+                    del fields[name]
         return fields
 
     def compose(self, role: Role, text: str, *, with_reasoning: bool = False) -> Message:
@@ -193,6 +198,12 @@ class RequestDialect(ABC):
             message.derived[_MARKER_FIELDS] = self._marked(message)
         marked: Message | None = message.derived[_MARKER_FIELDS]
         return marked
+
+    def with_effort(self, message: Message, effort: str) -> Message:
+        fields = split_object(message.raw)
+        set_field(fields, "reasoning.effort", effort)
+        set_field(fields, "reasoning.experimental", None)  # it excludes an effort
+        return self._message(encode(fields))
 
     def keep_tools(self, prompt: Conversation, names: Collection[str]) -> Conversation:
         fields, tools = dict(prompt.fields), iter(prompt.preamble.tools)
@@ -275,7 +286,7 @@ class RequestDialect(ABC):
             tools: list[Tool] = []
             for name in _TOOL_LISTS:
                 if isinstance(parts.get(name), list):
-                    tools += map(_read_tool, split_array(fields[name]))
+                    tools += map(read_tool, split_array(fields[name]))
                     parts[name] = [mapping(each).get("function", each) for each in parts[name]]
             text = b"".join(encode(part) for part in parts.values() if part)
         except JSON_ERRORS as error:
@@ -292,7 +303,7 @@ class RequestDialect(ABC):
         )
 
 
-def _read_tool(raw: Raw) -> Tool:
+def read_tool(raw: Raw) -> Tool:
     fields = split_object(raw) if bytes(raw).startswith(b"{") else {}
     is_function = read_field(fields, "type", str) in ("function", None)
     inner = read_field(fields, "function" if is_function else "custom", dict[str, Raw]) or fields
@@ -388,6 +399,11 @@ def shared_options(values: dict[str, Any], output_format: dict[str, Any]) -> Opt
         tool_choice=mode if mode in ("auto", "none") else "required",
         named_tools=tuple(name for name in names if isinstance(name, str)),
     )
+
+
+def own_call_effort(traits: ModelTraits) -> str | None:
+    """The effort for the proxy's own calls, whose cap a model could otherwise spend on thinking."""
+    return traits.nearest_effort("low") if traits.efforts and traits.thinks_at(None) else None
 
 
 def set_field(fields: dict[str, Any], path: str, value: object) -> None:

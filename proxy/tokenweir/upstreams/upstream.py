@@ -11,6 +11,7 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from tokenweir.apis.registry import TRANSLATIONS
+from tokenweir.apis.translate.translator import Target
 from tokenweir.apis.usage import usage_paths
 from tokenweir.config.model import Config
 from tokenweir.http.client import proxy_for
@@ -22,9 +23,10 @@ from tokenweir.upstreams.kinds.openai import OpenAiAdapter, UpstreamRequest
 from tokenweir.upstreams.prices import best_match, find_model_info
 from tokenweir.upstreams.response import NETWORK_ERRORS, UpstreamResponse, network_failure
 from tokenweir.upstreams.timeouts import TimeoutSweeper
-from tokenweir.vendors.profiles import Profile, profile_for, vendor_at
+from tokenweir.vendors.profiles import TRAIT_NAMES, Profile, kind_at, profile_for, vendor_at
 from tokenweir_policies.core.costs import TYPICAL_CHEAP_PRICE, TYPICAL_PRICE, ModelInfo
 from tokenweir_policies.core.memo import Memo
+from tokenweir_policies.core.policy import Store
 
 # Some prices change with the time of day, always on a quarter of an hour.
 _PRICE_PERIOD_SECONDS = 900
@@ -47,7 +49,8 @@ class Upstream:
         self.vendor = settings.vendor or (
             settings.kind if settings.kind in _ADAPTERS else vendor_at(base)
         )
-        self._adapter = _ADAPTERS.get(settings.kind or self.vendor, OpenAiAdapter)(settings)
+        self._kind = settings.kind or kind_at(self.vendor, base)
+        self._adapter = _ADAPTERS.get(self._kind, OpenAiAdapter)(settings)
         self.usage_paths = usage_paths(settings.usage_fields)
         self.state = state or UpstreamState()
         self._learned = self.state.learned
@@ -78,12 +81,23 @@ class Upstream:
         self._model_info.cache_clear()
 
     async def prepare(
-        self, route: Route, model: str, headers: CIMultiDict[str], body: bytes
+        self,
+        route: Route,
+        model: str,
+        headers: CIMultiDict[str],
+        body: bytes,
+        store: Store | None = None,
+        scope: bytes = b"",
     ) -> UpstreamRequest:
-        """Translates the call if this upstream has another API, then adds the URL and key."""
+        """Translates the call if this upstream has another API, then adds the URL and key.
+
+        A translation keeps in `store`, under the caller's `scope`, what the client may not return.
+        """
         adapter, open_translator = self._adapter, None
         if body and (translate := TRANSLATIONS.get((route.endpoint, adapter.api))):
-            body, open_translator = await translate(body, self.settings.drop_params)
+            scope += self.name.encode()
+            target = Target(self.profile(model), self.settings.drop_params, store, scope)
+            body, open_translator = await translate(body, target)
             route, headers = read_route(f"/v1/{adapter.api}"), headers.copy()
             headers["Content-Type"] = "application/json"
         path = adapter.path(route, model)
@@ -111,10 +125,12 @@ class Upstream:
         return reply
 
     def _profile(self, model: str) -> Profile:
-        given = self.settings.model_dump(include=set(Profile._fields), exclude_none=True)
+        given = self.settings.model_dump(include=set(TRAIT_NAMES), exclude_none=True)
         if self.vendor == "anthropic" and self.settings.kind == "openai":
             given.setdefault("prompt_cache", "none")  # its OpenAI-style endpoint does not cache
-        return profile_for(self.vendor, model, given | (self._learned.get(model) or {}))
+        # On any cloud, Claude follows Anthropic's rules when it is called by Anthropic's API.
+        vendor = "anthropic" if self._kind == "anthropic" else self.vendor
+        return profile_for(vendor, model, given | (self._learned.get(model) or {}))
 
     def _find_model_info(self, model: str, period: float, service_tier: str | None) -> ModelInfo:
         profile = self.profile(model)

@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.messages import assistant, chat, system, tool, user
 from tests.support.rig import Rig
+from tokenweir.vendors.profiles import profile_for
 from tokenweir_policies.builtin.output_cap import BREVITY
 from tokenweir_policies.core.traits import ModelTraits
 
@@ -46,7 +47,7 @@ async def test_ceilings_lower_and_never_raise():
     ]
     await rig.send(ASKED)
     assert list(rig.sent) == ["model", "messages", "temperature"]
-    rig.strong = dataclasses.replace(rig.strong, traits=ModelTraits(True, True))
+    rig.strong = dataclasses.replace(rig.strong, traits=ModelTraits(default_effort="medium"))
     await rig.send(ASKED)
     assert list(rig.sent) == ["model", "messages", "reasoning_effort"]
 
@@ -90,3 +91,28 @@ async def test_prose_only_heeds_an_app_that_expects_json_and_keeps_the_ceilings(
     rig = Rig(output_cap=settings, json_guard={"expect": True})
     await rig.send(ASKED, reasoning_effort="high")
     assert (rig.sent.get("max_tokens"), rig.sent["reasoning_effort"]) == (None, "low")
+
+
+@pytest.mark.parametrize(
+    ("model", "settings", "fields", "sent"),
+    [
+        ("gpt-5.4", {"max_effort": "low", "max_tokens": 400}, {}, {"max_tokens": 400}),
+        ("gpt-5.4", {"max_temperature": 0.5}, {}, {"temperature": 0.5}),
+        ("gpt-6.2-sol", {"max_effort": "none"}, {}, {"reasoning_effort": "low"}),
+        (
+            "gpt-5.4",
+            {"max_effort": "minimal"},
+            {"reasoning_effort": "low"},
+            {"reasoning_effort": "none"},
+        ),
+        ("o3", {"max_verbosity": "low"}, {}, {}),
+        ("claude-opus-5-6", {"max_effort": "low"}, {}, {"reasoning_effort": "low"}),
+        ("claude-opus-4-7", {"max_temperature": 0.5}, {"temperature": 1}, {"temperature": 1}),
+        ("claude-haiku-4-5", {"max_temperature": 0.5}, {"top_p": 0.9}, {"top_p": 0.9}),
+    ],
+)
+async def test_a_ceiling_sends_only_what_the_model_accepts(model, settings, fields, sent):
+    rig = Rig(output_cap=settings)
+    rig.strong = dataclasses.replace(rig.strong, traits=profile_for("unknown", model, {}).traits)
+    await rig.send(ASKED, **fields)
+    assert rig.sent == {"model": "strong", "messages": ASKED} | sent

@@ -174,3 +174,28 @@ def test_distress_cannot_hide_behind_a_greeting_or_a_question(text):
 def test_beside_tools_only_the_phrases_themselves_are_chit_chat():
     assert chit_chat().recognises("hello, tell me a joke", exactly=True)
     assert not chit_chat().recognises("do you have dog food", exactly=True)
+
+
+@pytest.mark.parametrize(
+    ("cheap", "fields", "sent"),
+    [
+        ("gpt-6-luna", {"temperature": 0.2, "top_p": 0.9}, {}),
+        ("gpt-5.4-mini", {"temperature": 0.2}, {"temperature": 0.2}),
+        ("gpt-5-mini", {"reasoning_effort": "none"}, {"reasoning_effort": "minimal"}),
+        ("claude-haiku-5-5", {"temperature": 0.2, "verbosity": "low"}, {}),
+        ("claude-haiku-4-5", {"temperature": 0.2, "top_p": 0.9}, {"temperature": 0.2}),
+        ("qwen3-8b", {}, {"enable_thinking": False}),
+        ("gpt-6-luna", {"stop": "END"}, {"model": "strong", "stop": "END"}),
+        (
+            "claude-sonnet-5-6",
+            {"tool_choice": "required"},
+            {"model": "strong", "tool_choice": "required"},
+        ),
+    ],
+)
+async def test_the_cheap_model_gets_only_what_it_accepts(start_proxy, vendor, cheap, fields, sent):
+    upstream = {"cheap_model": cheap, "vendor": "qwen"}
+    proxy = await start_proxy(upstream, policies={"routing": {"everything": True}})
+    await proxy.chat([user("Tag this.")], **fields)
+    [received] = vendor.received
+    assert received.body == {"model": cheap, "messages": [user("Tag this.")]} | sent

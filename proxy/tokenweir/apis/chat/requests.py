@@ -10,6 +10,7 @@ from tokenweir.apis.requests import (
     build_message,
     count_of,
     mapping,
+    own_call_effort,
     parse_any_number,
     set_field,
     shared_options,
@@ -37,12 +38,14 @@ class ChatDialect(RequestDialect):
         CAP_FIELDS,
         "stream n temperature reasoning_effort reasoning verbosity response_format tool_choice "
         "function_call modalities thinking enable_thinking thinking_budget stop store "
-        "mcp_servers".split(),
+        "mcp_servers output_config".split(),
     )
 
     def question(self, instructions: str, text: str, cap: int, profile: Profile) -> dict[str, Any]:
         messages = [{"role": "system", "content": instructions}, {"role": "user", "content": text}]
-        return {"messages": messages, profile.cap_field: cap}
+        fields = {"messages": messages, profile.cap_field: cap, **profile.unstreamed_fields}
+        set_field(fields, "reasoning_effort", own_call_effort(profile.traits))
+        return fields
 
     def _function_tool(self, function: Mapping[str, Any]) -> dict[str, Any]:
         return {"type": "function", "function": function}
@@ -68,10 +71,13 @@ class ChatDialect(RequestDialect):
         caps = [cap for name in CAP_FIELDS if (cap := count_of(values.get(name)))]
         choices = count_of(values.get("n")) or 1
         is_special = options.needs_model or any(values.get(name) for name in _NEED_THE_MODEL)
+        effort = values.get("reasoning_effort") or mapping(values.get("output_config")).get(
+            "effort"
+        )
         return options._replace(
             choices=choices,
             max_tokens=min(caps, default=None),
-            effort=typed(values.get("reasoning_effort"), str) or options.effort,
+            effort=typed(effort, str) or options.effort,
             thinking_tokens=_thinking_tokens(values),
             verbosity=typed(values.get("verbosity"), str),
             needs_model=is_special or choices > 1 or values.get("modalities", ["text"]) != ["text"],
@@ -89,6 +95,8 @@ class ChatDialect(RequestDialect):
             set_field(
                 fields, "reasoning.effort" if is_nested else "reasoning_effort", options.effort
             )
+        if "model" in adjusted and not options.is_stream:
+            fields |= profile.unstreamed_fields
         if "verbosity" in adjusted:
             set_field(fields, "verbosity", options.verbosity)
         if "tool_choice" in adjusted and prompt.preamble.tools:

@@ -1,7 +1,7 @@
 """Responses requests, behind the conversation view. Each input item is one message."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from msgspec import Raw
@@ -12,11 +12,13 @@ from tokenweir.apis.requests import (
     build_message,
     count_of,
     mapping,
+    own_call_effort,
     parse_any_number,
     set_field,
     shared_options,
     typed,
 )
+from tokenweir.apis.responses.tool_items import TOOL_LISTS, read_tool_item, with_only
 from tokenweir.vendors.profiles import Profile
 from tokenweir_policies.core.conversation import Conversation, Message, Options, Role, ToolCall
 
@@ -43,12 +45,14 @@ class ResponsesDialect(RequestDialect):
     )
 
     def question(self, instructions: str, text: str, cap: int, profile: Profile) -> dict[str, Any]:
-        return {
+        fields = {
             "instructions": instructions,
             "input": text,
             "max_output_tokens": cap,
             "store": False,
         }
+        set_field(fields, "reasoning.effort", own_call_effort(profile.traits))
+        return fields
 
     def can_read(self, fields: Mapping[str, Raw]) -> bool:
         is_shown = "model" in fields and bytes(fields.get("input", b"[]")) not in (b"[]", b"null")
@@ -61,9 +65,29 @@ class ResponsesDialect(RequestDialect):
         kinds = {message.call_id for message in request.messages}
         if not kinds.isdisjoint(_HIDDEN_HISTORY_ITEMS):
             request.options = request.options._replace(has_hidden_history=True)
-        if "additional_tools" in kinds:
-            request.options = request.options._replace(has_inline_tools=True)
-        return request
+        if not kinds.isdisjoint(TOOL_LISTS):
+            efforts = [message.effort for message in request.messages if message.effort]
+            request.options = request.options._replace(
+                has_inline_tools=any(message.tools for message in request.messages),
+                later_effort=efforts[-1] if efforts else None,
+            )
+        return _with_inline_tools(request)
+
+    def keep_tools(self, prompt: Conversation, names: Collection[str]) -> Conversation:
+        prompt = super().keep_tools(prompt, names)
+        if prompt.options.has_inline_tools:
+            prompt = prompt.with_messages(
+                [
+                    self._message(with_only(each, names))
+                    if any(tool.name not in names for tool in each.tools)
+                    else each
+                    for each in prompt.messages
+                ]
+            )
+        return _with_inline_tools(prompt)
+
+    def add_tool(self, prompt: Conversation, function: Mapping[str, Any]) -> Conversation:
+        return _with_inline_tools(super().add_tool(prompt, function))
 
     def write(self, prompt: Conversation, profile: Profile) -> dict[str, Any]:
         first, *rest = prompt.messages
@@ -123,7 +147,8 @@ class ResponsesDialect(RequestDialect):
             return build_message(raw, "assistant", None, call_id=str(item.get("id")))
         # Whatever else a model or a client's tool did is kept, as an attachment is.
         role = "tool" if kind.endswith(("_output", "_response")) else "assistant"
-        return build_message(raw, role, None, attachments=[item], call_id=kind)
+        message = build_message(raw, role, None, attachments=[item], call_id=kind)
+        return read_tool_item(message, item) if kind in TOOL_LISTS else message
 
     def _read_options(self, values: dict[str, Any]) -> Options:
         text = mapping(values.get("text"))
@@ -148,6 +173,15 @@ class ResponsesDialect(RequestDialect):
             set_field(fields, "text.verbosity", options.verbosity)
         if "tool_choice" in adjusted and prompt.preamble.tools:
             fields["tool_choice"] = options.tool_choice
+
+
+def _with_inline_tools(prompt: Conversation) -> Conversation:
+    """For a prompt whose preamble has just been read from its fields."""
+    if not prompt.options.has_inline_tools:
+        return prompt
+    inline = tuple(tool for message in prompt.messages for tool in message.tools)
+    preamble = prompt.preamble._replace(tools=prompt.preamble.tools + inline)
+    return dataclasses.replace(prompt, preamble=preamble)
 
 
 def _has_instructions(fields: Mapping[str, Raw]) -> bool:

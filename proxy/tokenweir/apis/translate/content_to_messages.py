@@ -1,38 +1,99 @@
 """Chat messages as Anthropic's content blocks."""
 
+import hashlib
 import re
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from msgspec import Raw
 
 from tokenweir.apis.chat.requests import read_calls
-from tokenweir.apis.raw_json import JSON_ERRORS, split_object
+from tokenweir.apis.raw_json import JSON_ERRORS, encode, split_object
 from tokenweir.apis.requests import ROLES, parse
+from tokenweir.apis.translate.markers import Block, mark_last, marker_of, unmarked
 from tokenweir.http.errors import bad_request
 from tokenweir_policies.core.memo import Memo
 
-Block = dict[str, Any]
-
 _NOT_IN_AN_ID = re.compile(r"[^\w-]", re.ASCII)
-_translated = Memo[bytes, tuple[str, list[Block]]](64 * 2**20, lambda raw, _: 3 * len(raw) + 800)
+_THINKING = ("thinking", "redacted_thinking")
 
 
-def translate_messages(raws: Sequence[Raw]) -> tuple[list[Block], list[Block]]:
-    """Returns the system blocks, collected from every position, and the other messages."""
-    system: list[Block] = []
-    turns: list[Block] = []
+class _Message(NamedTuple):
+    role: str
+    blocks: list[Block]
+    """Shared between requests, so never changed in place."""
+    thinking: list[Block]
+    digest: bytes
+    """Covers neither markers nor thinking."""
+    spare_marker: Block
+    """The marker of a message that has no block to carry it."""
+
+
+@dataclass(slots=True)
+class Turn:
+    """Consecutive messages of one role."""
+
+    role: str
+    blocks: list[Block] = field(default_factory=list)
+    thinking: list[Block] = field(default_factory=list)
+    digest: bytearray = field(default_factory=bytearray)
+    call_id: str | None = None
+    """Of its first tool call, as the vendor gave it."""
+
+
+_translated = Memo[bytes, _Message](64 * 2**20, lambda raw, _: 3 * len(raw) + 1000)
+
+
+def translate_messages(
+    raws: Sequence[Raw], *, takes_later_system: bool
+) -> tuple[list[Block], list[Turn]]:
+    """Returns the leading system blocks, and the turns after them."""
+    turns = [Turn("system")]
     uses = Counter[str]()
     for raw in map(bytes, raws):
-        role, blocks = _translated.get(raw) or _translated.put(raw, _translate(parse(raw)))
-        if role == "system":
-            system += blocks
-        elif blocks:
-            if not turns or turns[-1]["role"] != role:
-                turns.append({"role": role, "content": []})
-            turns[-1]["content"] += [_with_unique_id(block, uses) for block in blocks]
-    return system, turns
+        message = _translated.get(raw) or _translated.put(raw, _translate(parse(raw)))
+        if message.blocks or message.thinking:
+            if turns[-1].role != message.role:
+                turns.append(Turn(message.role))
+            turn = turns[-1]
+            turn.blocks += [_with_unique_id(block, uses) for block in message.blocks]
+            turn.digest += message.digest
+            turn.thinking += message.thinking
+            if message.role == "assistant":
+                ids = (block["id"] for block in message.blocks if block["type"] == "tool_use")
+                turn.call_id = turn.call_id or next(ids, None)
+        if message.spare_marker:
+            mark_last(turns[-1].blocks, message.spare_marker)
+    system, *rest = turns
+    if any(turn.role == "system" for turn in rest):
+        rest = _place_system_turns(rest, takes_later_system)
+    return system.blocks, rest
+
+
+def _place_system_turns(turns: list[Turn], takes_later_system: bool) -> list[Turn]:
+    """Moving one to the top would change the whole prefix, so it stays, if need be as user text."""
+    placed: list[Turn] = []
+    roles = [None, *(turn.role for turn in turns), "assistant"]
+    for before, turn, after in zip(roles, turns, roles[2:], strict=False):
+        is_allowed = takes_later_system and (before, after) == ("user", "assistant")
+        if turn.role == "system" and not is_allowed:
+            turn.role, turn.blocks = "user", list(map(as_system_text, turn.blocks))
+        if placed and placed[-1].role == turn.role:
+            placed[-1].blocks += turn.blocks
+            placed[-1].digest += turn.digest
+        else:
+            placed.append(turn)
+    for turn in placed:  # results must open their turn
+        turn.blocks.sort(key=lambda block: block["type"] != "tool_result")
+    return placed
+
+
+def as_system_text(block: Block) -> Block:
+    if block["type"] != "text":
+        return block
+    return block | {"text": f"<system_message>\n{block['text']}\n</system_message>"}
 
 
 def _with_unique_id(block: Block, uses: Counter[str]) -> Block:
@@ -44,34 +105,39 @@ def _with_unique_id(block: Block, uses: Counter[str]) -> Block:
     return block | {name: f"{block[name]}_{count}"} if (count := uses[block[name]]) > 1 else block
 
 
-def _translate(message: dict[str, Any]) -> tuple[str, list[Block]]:
+def _translate(message: dict[str, Any]) -> _Message:
     role, content = ROLES.get(message["role"]), message.get("content") or []
     if role is None or message.get("audio"):
         raise bad_request("Anthropic takes no audio, and only the usual roles.", "messages")
-    parts = [{"type": "text", "text": content}] if isinstance(content, str) else content
-    blocks = [block for block in map(_block, parts) if block.get("text", "kept").strip()]
+    blocks: list[Block] = []
+    thinking = [dict(each) for each in message.get("thinking_blocks") or ()]
+    marker = marker_of(message)
+    for part in [{"type": "text", "text": content}] if isinstance(content, str) else content:
+        if (block := _block(part))["type"] in _THINKING:
+            thinking.append(block)
+        elif block.get("text", "kept").strip():
+            blocks.append(block)
+        else:
+            marker = marker or marker_of(block)
     if role == "tool":
         named = message.get("tool_call_id") or message["name"]
-        marks = [block.pop("cache_control") for block in blocks if "cache_control" in block]
-        result = {"type": "tool_result", "tool_use_id": _id(named), "content": blocks}
-        return "user", [result | {"cache_control": marks[-1]} if marks else result]
-    if role == "assistant":
-        thinking = message.get("thinking_blocks") or []
-        blocks[:0] = [{key: each[key] for key in each if key != "index"} for each in thinking]
-        blocks += [
-            {
-                "type": "tool_use",
-                "id": _id(call.id),
-                "name": call.name,
-                "input": _input(call.arguments),
-            }
-            for call in read_calls(message)
-        ]
-    return role, blocks
+        marker = marker or next(filter(None, map(marker_of, reversed(blocks))), {})
+        result = {"type": "tool_result", "tool_use_id": call_id_of(named)}
+        role, blocks = "user", [result | {"content": list(map(unmarked, blocks))}]
+    elif role == "assistant":
+        given = message.get("tool_calls") or [{}]
+        for call, each in zip(read_calls(message), given, strict=False):
+            use = {"type": "tool_use", "id": call_id_of(call.id), "name": call.name}
+            blocks.append(use | {"input": _input(call.arguments)} | marker_of(each))
+    digest = hashlib.sha256(encode((role, list(map(unmarked, blocks))))).digest()[:16]
+    mark_last(blocks, marker)
+    return _Message(
+        role, blocks, thinking if role == "assistant" else [], digest, {} if blocks else marker
+    )
 
 
 def _block(part: dict[str, Any]) -> Block:
-    kind, marker = part["type"], {key: part[key] for key in part if key == "cache_control"}
+    kind, marker = part["type"], marker_of(part)
     if kind in ("text", "refusal"):
         return {"type": "text", "text": part[kind], **marker}
     if kind == "image_url":
@@ -93,7 +159,7 @@ def _source(url: str) -> Block:
     return {"type": "base64", "media_type": head[5:].partition(";")[0], "data": data}
 
 
-def _id(given: str) -> str:
+def call_id_of(given: str) -> str:
     return _NOT_IN_AN_ID.sub("_", given)
 
 

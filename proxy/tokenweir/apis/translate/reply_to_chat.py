@@ -1,7 +1,7 @@
 """Anthropic's replies, streams and errors, as those of Chat Completions."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -17,6 +17,8 @@ from tokenweir.http.errors import ApiError
 from tokenweir_policies.core.costs import Usage
 
 Json = dict[str, Any]
+KeepThinking = Callable[[list[Json], str | None], list[Json]]
+"""Takes a reply's thinking and the id of its first call. Returns the blocks for the client."""
 
 # Any other reason means that the reply is not whole.
 _FINISH = {
@@ -26,11 +28,13 @@ _FINISH = {
     "refusal": "content_filter",
 }
 _THINKING = ("thinking", "redacted_thinking")
+# Clients and load balancers give up on a silent stream. A comment is not content.
+_KEEP_ALIVE = b": keep-alive\n\n"
 
 
 class WholeTranslator:
-    def __init__(self, status: int) -> None:
-        self._status, self._body = status, bytearray()
+    def __init__(self, status: int, keep_thinking: KeepThinking) -> None:
+        self._status, self._body, self._keep_thinking = status, bytearray(), keep_thinking
 
     @property
     def pending_bytes(self) -> int:
@@ -44,7 +48,8 @@ class WholeTranslator:
         body, self._body = bytes(self._body), bytearray()
         try:
             reply, has_stand_ins = decode_leniently(parse, body)
-            return join_body((_completion if self._status == 200 else _error)(reply), has_stand_ins)
+            chat = _completion(reply, self._keep_thinking) if self._status == 200 else _error(reply)
+            return join_body(chat, has_stand_ins)
         except UNREADABLE:
             if body and self._status == 200:
                 raise _unreadable() from None
@@ -52,13 +57,14 @@ class WholeTranslator:
 
 
 class StreamTranslator(MessagesStream):
-    def __init__(self, with_usage: bool) -> None:
+    def __init__(self, with_usage: bool, keep_thinking: KeepThinking) -> None:
         super().__init__()
-        self._with_usage = with_usage
+        self._with_usage, self._keep_thinking = with_usage, keep_thinking
         self._head: Json = {}
         self._block: Json = {}
         self._thinking: list[Json] = []
         self._calls = 0
+        self._first_call_id: str | None = None
 
     def _read(self, events: bytes) -> bytes:
         super()._read(events)
@@ -83,9 +89,11 @@ class StreamTranslator(MessagesStream):
                 self._block = block = event["content_block"]
                 if block["type"] == "tool_use":
                     self._calls += 1
+                    self._first_call_id = self._first_call_id or block["id"]
                     yield self._call(_call(block, ""))
                 elif block["type"] in _THINKING:
                     self._thinking.append(block | {"index": len(self._thinking)})
+                    yield _KEEP_ALIVE
                 elif block.get("text"):
                     yield self._chunk({"content": block["text"]})
             case "content_block_stop" if (
@@ -97,8 +105,8 @@ class StreamTranslator(MessagesStream):
                 yield self._chunk({"role": "assistant", "content": ""})
             case "message_delta":
                 if reason := event["delta"].get("stop_reason"):
-                    if self._thinking:
-                        yield self._chunk({"thinking_blocks": self._thinking})
+                    if thinking := self._keep_thinking(self._thinking, self._first_call_id):
+                        yield self._chunk({"thinking_blocks": thinking})
                     yield self._chunk({}, _FINISH.get(reason, "length"))
             case "message_stop":
                 self.is_done = True
@@ -107,6 +115,8 @@ class StreamTranslator(MessagesStream):
                         self._head | {"choices": [], "usage": _usage(self.usage_report.reported)}
                     )
                 yield DONE
+            case "ping":
+                yield _KEEP_ALIVE
             case "error":
                 self.has_failed = True
                 yield _event(_error(event))
@@ -120,6 +130,7 @@ class StreamTranslator(MessagesStream):
         elif self._block["type"] == "thinking":
             name, block = delta["type"].removesuffix("_delta"), self._thinking[-1]
             block[name] = block.get(name, "") + delta[name]
+            yield _KEEP_ALIVE
 
     def _call(self, piece: Json) -> bytes:
         return self._chunk({"tool_calls": [{"index": self._calls - 1} | piece]})
@@ -130,11 +141,13 @@ class StreamTranslator(MessagesStream):
         )
 
 
-def _completion(reply: Json) -> Json:
+def _completion(reply: Json, keep_thinking: KeepThinking) -> Json:
     blocks = reply["content"]
     texts = [block["text"] for block in blocks if block["type"] == "text"]
     calls = [_call(b, encode(b["input"]).decode()) for b in blocks if b["type"] == "tool_use"]
-    extras = {"tool_calls": calls, "thinking_blocks": [b for b in blocks if b["type"] in _THINKING]}
+    thinking = [block for block in blocks if block["type"] in _THINKING]
+    thinking = keep_thinking(thinking, calls[0]["id"] if calls else None)
+    extras = {"tool_calls": calls, "thinking_blocks": thinking}
     message: Json = {"role": "assistant", "content": "".join(texts) if texts or not calls else None}
     message |= {"refusal": None} | {name: value for name, value in extras.items() if value}
     finish = _FINISH.get(reply["stop_reason"], "length")

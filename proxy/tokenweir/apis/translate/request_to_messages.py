@@ -1,31 +1,36 @@
 """A chat request's parameters, as Anthropic's."""
 
 import functools
-import re
+import hashlib
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import Raw
 
 from tokenweir.apis.raw_json import encode, split_array
 from tokenweir.apis.replies import UNREADABLE
-from tokenweir.apis.requests import mapping, parse, shared_options
-from tokenweir.apis.translate.content_to_messages import translate_messages
+from tokenweir.apis.requests import count_of, mapping, parse, shared_options
+from tokenweir.apis.translate import markers
+from tokenweir.apis.translate.content_to_messages import Turn, translate_messages
+from tokenweir.apis.translate.effort_to_thinking import may_think_on_a_budget, thinking_switches
+from tokenweir.apis.translate.markers import Block
+from tokenweir.apis.translate.strict_schema import strict_schema
+from tokenweir.apis.translate.translator import Target
 from tokenweir.http.errors import ApiError, bad_request
+from tokenweir.vendors.profiles import MessagesRules
 from tokenweir_policies.core.conversation import Options
+from tokenweir_policies.core.traits import ModelTraits
 
 _SAME_IN_BOTH = frozenset(
-    "model stream thinking cache_control output_config inference_geo temperature top_p "
-    "top_k".split()
+    "model stream cache_control output_config inference_geo temperature top_p top_k".split()
 )
 _TRANSLATED = frozenset(
     "max_tokens max_completion_tokens stop tool_choice parallel_tool_calls response_format "
-    "reasoning_effort user safety_identifier".split()
+    "reasoning_effort thinking user safety_identifier prompt_cache_options".split()
 )
 # These do not affect the answer.
 _IGNORED = frozenset(
-    "stream_options metadata store prediction prompt_cache_key prompt_cache_retention "
-    "prompt_cache_options".split()
+    "stream_options metadata store prediction prompt_cache_key prompt_cache_retention".split()
 )
 _NEUTRAL: dict[str, tuple[Any, ...]] = {
     "n": (1,),
@@ -40,18 +45,31 @@ _NEUTRAL: dict[str, tuple[Any, ...]] = {
     "verbosity": ("medium",),
     "service_tier": ("auto", "default"),
 }
-_SAMPLING = ("temperature", "top_p", "top_k")
-_REFUSES_SAMPLING = re.compile(r"claude-[a-z]+-(?:4-[7-9]\b|[5-9])")
-_HAS_LONG_OUTPUT = re.compile(r"claude-[a-z]+-[4-9]")
-_JSON_ONLY = {"type": "text", "text": "Reply with one JSON object and nothing else."}
-# Anthropic's structured output refuses these keywords, so they move to the description.
-_UNENFORCED = (
-    "minimum maximum exclusiveMinimum exclusiveMaximum multipleOf minLength maxLength minItems "
-    "maxItems uniqueItems"
-).split()
+_JSON_ONLY = "Reply with one JSON object and nothing else."
+_FORCED = ("any", "tool")
 
 
-def translate(fields: Mapping[str, Raw], dropped: Collection[str]) -> dict[str, Any]:
+class Draft(NamedTuple):
+    """A translated request whose turns may still be given their thinking."""
+
+    fields: dict[str, Any]
+    system: list[Block]
+    turns: list[Turn]
+    setup: bytes
+    """Identifies the tools and the system blocks, without their markers."""
+    note: str
+    """An instruction for this request alone, which has to come last to keep the prefix."""
+    tool_markers: int
+
+
+class _Tools(NamedTuple):
+    listed: Raw | None
+    names: frozenset[str]
+    digest: bytes
+    marker_count: int
+
+
+def translate(fields: Mapping[str, Raw], target: Target) -> Draft:
     try:
         given = {n: parse(raw) for n, raw in fields.items() if n not in ("messages", "tools")}
         given = {
@@ -59,102 +77,167 @@ def translate(fields: Mapping[str, Raw], dropped: Collection[str]) -> dict[str, 
             for name, value in given.items()
             if value is not None and name not in _IGNORED and value not in _NEUTRAL.get(name, ())
         }
-        for name in [name for name in given if not _is_supported(name, given)]:
-            if name not in dropped:
-                raise _unsupported(name)
-            del given[name]
-        return _request(given, fields)
+        for name in [name for name in given if not _is_supported(name, given[name], target)]:
+            _drop(name, given, target.droppable)
+        return _draft(given, fields, target)
     except UNREADABLE as error:
         raise bad_request(f"The request cannot be translated for Anthropic: {error!r}.") from None
 
 
-def _is_supported(name: str, given: dict[str, Any]) -> bool:
-    if name in _SAMPLING and _REFUSES_SAMPLING.search(given["model"]):
-        return False
-    return given[name] <= 1 if name == "temperature" else name in _SAME_IN_BOTH | _TRANSLATED
+def finish(draft: Draft) -> dict[str, Any]:
+    request, turns = draft.fields, draft.turns
+    if _has_budget(request) and not may_think_on_a_budget(turns):
+        del request["thinking"]
+    used = draft.tool_markers + (markers.MARKER in request)
+    markers.drop_surplus([draft.system, *(turn.blocks for turn in turns)], used)
+    request["messages"] = [{"role": t.role, "content": t.thinking + t.blocks} for t in turns]
+    return request | {"system": draft.system} if draft.system else request
+
+
+def _is_supported(name: str, value: Any, target: Target) -> bool:
+    if name == "temperature":
+        return bool(value <= target.profile.traits.max_temperature)
+    if name == "reasoning_effort" and name in target.droppable:
+        return target.profile.messages.effort_as == "effort"
+    return name in _SAME_IN_BOTH or name in _TRANSLATED
+
+
+def _drop(name: str, fields: dict[str, Any], droppable: Collection[str]) -> None:
+    if name not in droppable:
+        raise _unsupported(name)
+    fields.pop(name, None)
 
 
 def _unsupported(name: str) -> ApiError:
     message = (
-        f"This Anthropic model does not support `{name}` as given. Leave it out, or have an "
-        "operator add it to the upstream's `drop_params`."
+        f"This Anthropic model does not support `{name}` as given, or not beside the request's "
+        "other parameters. Leave it out, or have an operator add it to the upstream's "
+        "`drop_params`."
     )
     return ApiError(400, "unsupported_parameter", message, name)
 
 
-def _request(given: dict[str, Any], fields: Mapping[str, Raw]) -> dict[str, Any]:
+def _draft(given: dict[str, Any], fields: Mapping[str, Raw], target: Target) -> Draft:
+    traits, rules = target.profile.traits, target.profile.messages
     request = {name: value for name, value in given.items() if name in _SAME_IN_BOTH}
-    default_cap = 32_000 if _HAS_LONG_OUTPUT.search(given["model"]) else 4096
-    request["max_tokens"] = given.get("max_completion_tokens", given.get("max_tokens", default_cap))
-    system, request["messages"] = translate_messages(split_array(fields["messages"]))
+    cap = given.get("max_completion_tokens", given.get("max_tokens", rules.default_cap))
+    request["max_tokens"] = count_of(cap) or cap
+    system, turns = translate_messages(
+        split_array(fields["messages"]), takes_later_system=rules.takes_later_system
+    )
+    if turns and turns[-1].role == "assistant" and not traits.takes_prefill:
+        message = "This Anthropic model cannot continue a reply, so the last message must not be "
+        raise bad_request(message + "the assistant's.", "messages")
     options = shared_options(given, mapping(given.get("response_format")))
     output = dict(request.get("output_config", {}))
-    if options.schema:
-        output["format"] = {"type": "json_schema", "schema": _strict_schema(parse(options.schema))}
+    if options.schema and (schema := strict_schema(parse(options.schema), rules)):
+        output["format"] = {"type": "json_schema", "schema": schema}
     elif options.wants_json:
-        system.append(_JSON_ONLY)
-    if (effort := given.get("reasoning_effort")) == "none":
-        request.setdefault("thinking", {"type": "disabled"})
-    elif effort:
-        output["effort"] = "low" if effort == "minimal" else effort
-    stop, user = given.get("stop"), given.get("safety_identifier") or given.get("user")
+        system.append(_json_instruction(given["response_format"], options, target.droppable))
+    thinking, effort = thinking_switches(given, request["max_tokens"], target.profile)
+    user = given.get("safety_identifier") or given.get("user")
+    tools = _tools(bytes(fields.get("tools", b"null")), rules, "strict" in target.droppable)
+    caching = given.get("prompt_cache_options")
+    if caching is not None and caching.get("mode") != "explicit":
+        request.setdefault(markers.MARKER, markers.EPHEMERAL)  # both mark the end of the prompt
     optional = {
-        "system": system,
-        "output_config": output,
-        "stop_sequences": [stop] if isinstance(stop, str) else stop,
+        "thinking": thinking,
+        "output_config": output | {"effort": effort} if effort else output,
+        "stop_sequences": _stop_sequences(given.get("stop"), traits, target.droppable),
         "metadata": user and {"user_id": user},
+        "tools": tools.listed,
+        "tool_choice": tools.listed and _tool_choice(given, options, target),
     }
-    is_subset = mapping(given.get("tool_choice")).get("type") == "allowed_tools"
-    allowed = options.named_tools if is_subset else ()
-    if tools := _tools(bytes(fields.get("tools", b"null")), allowed):
-        optional |= {"tools": tools, "tool_choice": _tool_choice(given, options)}
-    return request | {name: value for name, value in optional.items() if value}
+    request |= {name: value for name, value in optional.items() if value}
+    if _has_budget(request) and request.get("tool_choice", {}).get("type") in _FORCED:
+        del request["thinking"]  # the model does one or the other, and the client needs the call
+    _fit_sampling(request, traits, target.droppable)
+    setup = tools.digest + encode(list(map(markers.unmarked, system)))
+    note = _subset_note(request, options, tools)
+    return Draft(request, system, turns, setup, note, tools.marker_count)
 
 
-def _tool_choice(given: dict[str, Any], options: Options) -> dict[str, Any] | None:
+def _has_budget(request: dict[str, Any]) -> bool:
+    return "thinking" in request and request["thinking"]["type"] == "enabled"
+
+
+def _fit_sampling(request: dict[str, Any], traits: ModelTraits, droppable: Collection[str]) -> None:
+    is_thinking = request.get("thinking", {}).get("type") in ("enabled", "adaptive")
+    rivals = [name for name in traits.exclusive_sampling if name in request]
+    if len(rivals) > 1 and rivals[0] in droppable and rivals[1] not in droppable:
+        del request[rivals[0]]
+    for name in traits.refused_among(request, is_thinking=is_thinking):
+        _drop(name, request, droppable)
+
+
+def _stop_sequences(stop: Any, traits: ModelTraits, droppable: Collection[str]) -> list[str]:
+    given = list(filter(None, [stop] if isinstance(stop, str) else stop or ()))
+    taken = {"any": given, "not_blank": list(filter(str.strip, given)), "none": []}
+    if taken[traits.stop_sequences] != given and "stop" not in droppable:
+        raise _unsupported("stop")
+    return taken[traits.stop_sequences]
+
+
+def _json_instruction(form: dict[str, Any], options: Options, droppable: Collection[str]) -> Block:
+    """For `json_object`, and for a schema that the model cannot enforce."""
+    if not options.schema:
+        return {"type": "text", "text": _JSON_ONLY}
+    if mapping(form.get("json_schema")).get("strict") and "strict" not in droppable:
+        raise _not_strict("response_format")
+    return {"type": "text", "text": f"{_JSON_ONLY} Its schema: {options.schema.decode()}"}
+
+
+def _not_strict(name: str) -> ApiError:
+    message = (
+        f"This Anthropic model cannot enforce the schema in `{name}`: it is recursive or has an "
+        "object of arbitrary keys, or the model has no structured output. Leave out `strict`, or "
+        "have an operator add `strict` to the upstream's `drop_params`."
+    )
+    return ApiError(400, "unsupported_parameter", message, name)
+
+
+def _tool_choice(given: dict[str, Any], options: Options, target: Target) -> dict[str, Any] | None:
     if options.tool_choice == "none":
         return {"type": "none"}
-    choice: dict[str, Any] = {"type": "any" if options.tool_choice == "required" else "auto"}
-    if options.tool_choice == "required" and len(options.named_tools) == 1:
-        choice = {"type": "tool", "name": options.named_tools[0]}
+    choice: dict[str, Any] = {"type": "auto"}
+    if options.tool_choice == "required" and not target.profile.traits.takes_forced_tools:
+        _drop("tool_choice", given, target.droppable)
+    elif options.tool_choice == "required":
+        names = options.named_tools
+        choice = {"type": "tool", "name": names[0]} if len(names) == 1 else {"type": "any"}
     if given.get("parallel_tool_calls") is False:
         choice["disable_parallel_tool_use"] = True
     return None if choice == {"type": "auto"} else choice
 
 
+def _subset_note(request: dict[str, Any], options: Options, tools: _Tools) -> str:
+    """Anthropic has no `allowed_tools`, and a shorter list of tools would change the prefix."""
+    is_settled = request.get("tool_choice", {}).get("type") in ("tool", "none")
+    if is_settled or not options.named_tools or tools.names.issubset(options.named_tools):
+        return ""
+    return f"In your next reply, call no tool other than: {', '.join(options.named_tools)}."
+
+
 @functools.lru_cache(16)
-def _tools(listed: bytes, allowed: tuple[str, ...]) -> Raw | None:
-    tools = []
+def _tools(listed: bytes, rules: MessagesRules, may_drop_strict: bool) -> _Tools:
+    tools: list[Block] = []
     for each in parse(listed) or ():
         if each.get("type", "function") != "function":
             raise bad_request("Only function tools can be sent to Anthropic.", "tools")
         function = each["function"]
         schema = {"type": "object", **(function.get("parameters") or {})}
-        tool = {
-            name: function[name] for name in ("name", "description", "strict") if function.get(name)
+        tool: Block = {
+            name: function[name] for name in ("name", "description") if function.get(name)
         }
-        tool["input_schema"] = _strict_schema(schema) if function.get("strict") else schema
-        if not allowed or tool["name"] in allowed:
-            tools.append(tool | {key: each[key] for key in each if key == "cache_control"})
-    return Raw(encode(tools)) if tools else None
-
-
-def _strict_schema(schema: Any) -> Any:
-    """A schema in the subset that Anthropic enforces."""
-    if isinstance(schema, list):
-        return list(map(_strict_schema, schema))
-    if not isinstance(schema, dict):
-        return schema
-    strict: dict[str, Any] = {}
-    for key, value in schema.items():
-        if key in ("properties", "$defs", "definitions"):
-            strict[key] = {name: _strict_schema(inner) for name, inner in value.items()}
-        elif key in ("items", "anyOf", "allOf", "oneOf"):
-            strict["anyOf" if key == "oneOf" else key] = _strict_schema(value)
-        elif key not in (*_UNENFORCED, "$schema"):
-            strict[key] = value
-    if "properties" in schema:
-        strict.setdefault("additionalProperties", False)
-    if bounds := ", ".join(f"{key} {schema[key]}" for key in _UNENFORCED if key in schema):
-        strict["description"] = f"{schema.get('description', '')} ({bounds})".lstrip()
-    return strict
+        if function.get("strict"):
+            if strict := strict_schema({"properties": {}} | schema, rules):
+                tool["strict"], schema = True, strict
+            elif not may_drop_strict:
+                raise _not_strict("tools")
+        tools.append(tool | {"input_schema": schema} | markers.marker_of(each))
+    return _Tools(
+        Raw(encode(tools)) if tools else None,
+        frozenset(tool["name"] for tool in tools),
+        hashlib.sha256(encode(list(map(markers.unmarked, tools)))).digest(),
+        sum(markers.MARKER in tool for tool in tools),
+    )

@@ -1,7 +1,10 @@
 """What a translation between two APIs provides."""
 
 from collections.abc import Awaitable, Callable, Collection
-from typing import Protocol
+from typing import NamedTuple, Protocol
+
+from tokenweir.vendors.profiles import Profile
+from tokenweir_policies.core.policy import Store
 
 
 class Translator(Protocol):
@@ -18,5 +21,16 @@ class Translator(Protocol):
 OpenTranslator = Callable[[int, bool], Translator]
 """Takes the reply's status, and whether it is a stream."""
 
-Translation = Callable[[bytes, Collection[str]], Awaitable[tuple[bytes, OpenTranslator]]]
-"""Takes a request's body and the parameters that may be dropped, and returns the new body."""
+
+class Target(NamedTuple):
+    """The model and the caller that a request is translated for."""
+
+    profile: Profile
+    droppable: Collection[str] = ()
+    """The parameters to leave out where the model would refuse them."""
+    store: Store | None = None
+    scope: bytes = b""
+
+
+Translation = Callable[[bytes, Target], Awaitable[tuple[bytes, OpenTranslator]]]
+"""Takes a request's body, and returns the new one."""

@@ -59,7 +59,7 @@ async def test_a_conversation_is_translated(claude, vendor):
         "sk-caller",
         False,
     )
-    assert sent["system"] == [text("Be exact."), text("Be kind.")]
+    assert sent["system"] == [text("Be exact.")]
     assert [turn["role"] for turn in sent["messages"]] == ["user", "assistant"] * 2 + ["user"]
     assert [block["source"]["type"] for block in sent["messages"][0]["content"]] == [
         "base64",
@@ -70,7 +70,8 @@ async def test_a_conversation_is_translated(claude, vendor):
         {"type": "tool_use", "id": "a_1_2", "name": "find", "input": {"n": 2**70}}
     ]
     answered = {"type": "tool_result", "tool_use_id": "a_1_2", "content": [text("x")]}
-    assert sent["messages"][4]["content"] == [answered, text("Go on."), text("Now.")]
+    later_system = text("<system_message>\nBe kind.\n</system_message>")
+    assert sent["messages"][4]["content"] == [answered, text("Go on."), later_system, text("Now.")]
 
 
 SCHEMA = {"type": "object", "properties": {"minimum": {"type": "integer", "minimum": 1}}}
@@ -242,3 +243,12 @@ async def test_anthropics_key_goes_to_anthropic_where_no_model_is_named(start_pr
 async def test_the_model_list_does_not_hide_a_bad_key(claude, vendor):
     vendor.answer = failing(401)
     assert (await claude.client.get("/v1/models")).status == 401
+
+
+@pytest.mark.parametrize(("given", "sent"), [("low", "low"), ("max", "medium")])
+async def test_anthropics_own_effort_field_obeys_the_ceiling(start_proxy, vendor, given, sent):
+    vendor.answer = model.answer
+    policies = {"output_cap": {"max_effort": "medium"}}
+    proxy = await start_proxy({"kind": "anthropic"}, policies=policies)
+    await proxy.chat(model="claude-opus-5", output_config={"effort": given})
+    assert vendor.last.body["output_config"] == {"effort": sent}

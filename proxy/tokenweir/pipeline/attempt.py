@@ -59,7 +59,12 @@ class Attempt:
                 request.caller.app, estimate, self._entry.time
             )
         outgoing = await self.upstream.prepare(
-            request.route, self.model, request.caller.headers, body
+            request.route,
+            self.model,
+            request.caller.headers,
+            body,
+            request.services.store,
+            request.caller.scope,
         )
         max_retries, retried = self.upstream.settings.retries if may_retry else 0, 0
         while True:

@@ -67,7 +67,12 @@ class Attempt:
         if estimate:
             body = await self._reserve(body, estimate)
         outgoing = await self.upstream.prepare(
-            request.route, self.model, request.caller.headers, body
+            request.route,
+            self.model,
+            request.caller.headers,
+            body,
+            request.services.store,
+            request.caller.scope,
         )
         max_retries, retried = self.upstream.settings.retries if may_retry else 0, 0
         while True:

@@ -104,3 +104,11 @@ async def test_a_content_filters_notice_is_no_error(proxy, vendor):
     vendor.answer = in_turn(first + sse({"choices": [{"index": 0, **notice}]}) + b"".join(rest))
     await (await proxy.chat(stream=True)).read()
     assert (await proxy.booked()).outcome == "ok"
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_a_translated_error_in_a_200_is_an_error_too(start_proxy, vendor, stream):
+    failed = stream_parts("messages", "")[0] + sse({"type": "ping"}, OVERLOADED)
+    proxy = await start_proxy({"kind": "anthropic", "retries": 0})
+    vendor.answer = in_turn(failed if stream else OVERLOADED)
+    assert ((await proxy.chat(stream=stream)).status, (await proxy.booked()).cost) == (529, 0)

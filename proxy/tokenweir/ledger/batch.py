@@ -64,13 +64,20 @@ class BatchBuilder:
         money = config.currency.code, config.currency.per_usd
         for (slot, app, team, scene, model), group in groups.items():
             day = day_of(slot * SLOT_SECONDS, config.timezone).isoformat()
-            is_served = any(entry.status == 200 for entry in group)
             scene = self._names(day, app, "scene").get(scene) if scene else ""
-            model = self._names(day, app, "model").get(model, may_add=is_served) if model else ""
+            model = self._model_name(day, app, model, group) if model else ""
             source = day, app, team or "", scene, model
             if with_rows:
                 batch.rows += [_row(entry, source, money) for entry in group]
             self._add_totals(batch, group, int(slot), source, money, 0 if with_rows else len(group))
+
+    def _model_name(self, day: str, app: str, model: str, group: list[Entry]) -> str:
+        """A name that only the proxy has answered may be made up, so those have their own limit."""
+        name = self._names(day, app, "model").get(model, may_add=any(e.was_served for e in group))
+        if name == model:
+            return name
+        is_answered = any(e.status == 200 and not e.was_served for e in group)
+        return self._names(day, app, "unserved model").get(model, may_add=is_answered)
 
     def _add_totals(
         self, batch: Batch, group: list[Entry], slot: int, source: Key, money: Key, lost_rows: int

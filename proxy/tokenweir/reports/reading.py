@@ -14,7 +14,7 @@ _WAIT_SECONDS = 5
 
 @contextmanager
 def open_ledger(config: Config) -> Iterator[Queries]:
-    has_run_here = (config.data_dir / "spool.sqlite").exists()
+    has_run_here = any((config.data_dir / f"{n}.sqlite").exists() for n in ("spool", "ledger"))
     if not has_run_here and not config.ledger_url:
         raise LedgerError(f"there is no ledger in {config.data_dir}; give the proxy's own --config")
     with closing(Database(config)) as database:

@@ -56,6 +56,11 @@ class Entry(msgspec.Struct, kw_only=True):
             self.status == 429 or self.status // 100 != 4
         )
 
+    @property
+    def was_served(self) -> bool:
+        """A vendor answered, so the model exists. The proxy's own answers have status 200 too."""
+        return self.status == 200 and self.outcome in ("ok", "client_left")
+
     def take_charge(self) -> "Entry":
         """A copy that holds what has been charged so far. This entry is then free again."""
         charged = msgspec.structs.replace(self)

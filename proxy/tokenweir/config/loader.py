@@ -18,6 +18,7 @@ from ruamel.yaml.reader import ReaderError
 
 from tokenweir.config.fields import Location, SettingError
 from tokenweir.config.model import Config
+from tokenweir.config.redaction import HIDDEN, shown_key, shown_syntax_error, shown_value
 
 OPENAI = {"base_url": "https://api.openai.com/v1", "cheap_model": "gpt-6-luna"}
 
@@ -25,6 +26,10 @@ _VARIABLE = re.compile(r"\$(\$?)\{(\w+)(?::-([^}]*))?\}")
 _MAX_VALUES = 1_000_000
 
 Mistake = tuple[Location, str]
+
+
+class _HiddenKey(str):
+    """Finds its line, and is not printed."""
 
 
 class ConfigError(Exception):
@@ -76,8 +81,10 @@ def _unusable_ca_files(config: Config, folder: Path) -> Iterator[Mistake]:
 
 
 def _read_yaml(path: Path) -> Mapping[str, Any]:
+    parser = YAML()
+    parser.composer.warn_double_anchors = False  # the warning quotes lines of the file
     try:
-        document = YAML().load(path.read_bytes())
+        document = parser.load(path.read_bytes())
     except OSError as error:
         raise ConfigError(f"{path}: {error.strerror}; check the path given to --config") from None
     except ReaderError as error:
@@ -87,8 +94,9 @@ def _read_yaml(path: Path) -> Mapping[str, Any]:
         ) from None
     except MarkedYAMLError as error:
         raise ConfigError(_describe_syntax(path, error)) from None
-    except (RecursionError, ValueError) as error:
-        raise ConfigError(f"{path}: this is not valid YAML: {error}") from None
+    except Exception as error:  # the parser's own message would quote the value
+        problem = f"this is not valid YAML ({type(error).__name__})"
+        raise ConfigError(f"{path}: {problem}; quote dates, and values that start with !") from None
     if not isinstance(document, Mapping):
         raise ConfigError(
             f"{path}:1: expected settings such as "
@@ -99,9 +107,11 @@ def _read_yaml(path: Path) -> Mapping[str, Any]:
 
 def _describe_syntax(path: Path, error: MarkedYAMLError) -> str:
     line = (error.problem_mark or error.context_mark).line + 1
-    # The parser's message for a repeated key quotes its values, which may be secrets.
-    problem = str(error.problem).partition(" with value")[0]
+    problem = shown_syntax_error(str(error.problem))
     if isinstance(error, DuplicateKeyError):
+        # The parser's message for a repeated key quotes its values, which may be secrets.
+        key = str(error.problem).partition('"')[2].partition('" with value')[0]
+        problem = f'found duplicate key "{shown_key(key)}"'
         remedy = "keep one of the two"
     elif "\\t" in problem:
         remedy = "indent with spaces, not tabs"
@@ -134,6 +144,7 @@ class _Expander:
         if is_escaped:
             return variable[0][1:]
         if (value := self._environment.get(name) or default) is None:
+            name = name if name.isupper() else shown_value(name)
             remedy = f"export it, or write ${{{name}:-a default}}"
             self.mistakes.append(
                 (location, f"the environment variable {name} is not set; {remedy}")
@@ -148,17 +159,29 @@ def _explain(error: ErrorDetails) -> Mistake:
         return (*location, *cause.location), str(cause)
     match error["type"]:
         case "extra_forbidden":
-            known = list(_keys_at(location[:-1]))
-            close = difflib.get_close_matches(str(location[-1]), known, n=1)
-            remedy = f"did you mean `{close[0]}`?" if close else f"use one of: {', '.join(known)}"
-            return location, f"unknown key; {remedy}"
+            return _explain_unknown_key(location, has_value=error["input"] is not None)
         case "missing":
             return location, "this key is required; add it"
         case "model_type" | "dict_type":
             return location, "expected `key: value` lines indented below it"
         case "list_type":
             return location, "expected a list; write [first, second]"
-    return location, str(cause or error["msg"]).replace("Input should", "the value should")
+    problem = str(cause or error["msg"]).replace("Input should", "the value should")
+    if isinstance(given := error["input"], str):
+        problem = problem.replace(repr(given), HIDDEN)
+    return location, shown_value(problem)
+
+
+def _explain_unknown_key(location: Location, *, has_value: bool) -> Mistake:
+    key, known = str(location[-1]), list(_keys_at(location[:-1]))
+    if (name := key.partition(":")[0]) in known:
+        return location, f"unknown key; put a space after `{name}:`"
+    close = difflib.get_close_matches(key, known, n=1)
+    remedy = f"did you mean `{close[0]}`?" if close else f"use one of: {', '.join(known)}"
+    # A secret that has lost its own key is read as a key with no value.
+    is_typo = difflib.get_close_matches(key, known, cutoff=0.85)
+    is_safe = is_typo or (has_value and re.fullmatch(r"[A-Za-z_-]{1,32}", key))
+    return (*location[:-1], key if is_safe else _HiddenKey(key)), f"unknown key; {remedy}"
 
 
 def _keys_at(location: Location) -> Iterator[str]:
@@ -176,7 +199,8 @@ def _keys_at(location: Location) -> Iterator[str]:
 
 def _describe(path: Path | None, document: Any, location: Location, problem: str) -> str:
     where = f"{path}:{_line_of(document, location)}" if path else "command line"
-    return f"{where}: {'.'.join(map(str, location))}: {problem}"
+    keys = [HIDDEN if isinstance(key, _HiddenKey) else shown_key(str(key)) for key in location]
+    return f"{where}: {'.'.join(keys)}: {problem}"
 
 
 def _line_of(node: Any, location: Location) -> int:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from tokenweir.config.model import Config
+from tokenweir.config.redaction import shown_value
 from tokenweir.http.errors import ApiError
 from tokenweir.ledger import LedgerError
 from tokenweir.ledger.days import day_of
@@ -15,7 +16,7 @@ from tokenweir_policies.core.policy import AnyPolicy, Mode
 
 
 def describe(config: Config) -> str:
-    return "\n".join([*_upstreams(config), *_apps(config)])
+    return "\n".join(map(shown_value, [*_upstreams(config), *_apps(config)]))
 
 
 def unpriced_models(config: Config) -> str:
@@ -33,7 +34,7 @@ def unpriced_models(config: Config) -> str:
         {model for upstream, model in named if not upstream.model_info(model, now).is_known}
     )
     advice = "These models have no known price, so reports leave their cost out. Add:\n"
-    return advice + lines_to_paste(models) if models else ""
+    return advice + lines_to_paste(list(map(shown_value, models))) if models else ""
 
 
 def _upstreams(config: Config) -> Iterator[str]:

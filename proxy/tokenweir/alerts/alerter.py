@@ -40,7 +40,7 @@ async def update_alerts(
         return
     try:
         stored = await store.get_latest(_STATE)
-        alerts = _merge(_decode(stored) if stored else [], findings, now, has_cleared)
+        alerts = _merge(_open_alerts(stored), findings, now, has_cleared)
         try:
             await asyncio.gather(*(_deliver(sink, alerts) for sink in sinks))
         finally:
@@ -50,6 +50,14 @@ async def update_alerts(
                 store.delete(_STATE)
     finally:
         store.delete(_LOCK)
+
+
+def _open_alerts(stored: bytes | None) -> list[Alert]:
+    try:
+        return _decode(stored) if stored else []
+    except (msgspec.DecodeError, ValueError):
+        log.warning("the stored alerts cannot be read; those that are open will be sent again")
+        return []
 
 
 def _merge(

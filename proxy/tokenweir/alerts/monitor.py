@@ -1,7 +1,6 @@
 """Reads the ledger every few seconds, and raises alerts."""
 
 import asyncio
-import logging
 from collections.abc import Callable, Sequence
 
 import aiohttp
@@ -18,8 +17,6 @@ from tokenweir.telemetry.health import Health
 from tokenweir.telemetry.metrics import Metrics
 from tokenweir.util.threads import in_own_thread
 from tokenweir_policies.core.policy import Store
-
-log = logging.getLogger(__name__)
 
 _OUTAGE = "outage"
 _READ_SECONDS = 10
@@ -45,10 +42,7 @@ class AlertMonitor:
     async def run(self) -> None:
         while True:
             await asyncio.sleep(self._config().alerts.check_seconds)
-            try:
-                await self.check()
-            except Exception as error:
-                log.error("alerts could not be checked", exc_info=error)
+            await self.check()
 
     async def check(self) -> None:
         config, now = self._config(), self._clock()
@@ -56,7 +50,7 @@ class AlertMonitor:
         findings, budgets = reading or ([], [])
         for budget, spent in budgets:
             self._metrics.set_budget_used(*budget[:3], spent / max(1, budget.nanos))
-        for part, problem in list(self._health.problems.items()):
+        for part, problem in self._health.current_problems().items():
             findings.append(Finding(_OUTAGE, part, "critical", problem))
 
         def has_cleared(alert: Alert) -> bool:
@@ -81,6 +75,9 @@ class AlertMonitor:
             if "ledger" not in health.problems:
                 cause = str(error) or "the ledger does not answer"
                 health.fail("ledger reads", f"Alerts cannot be checked, because {cause}.")
+            return None
+        except Exception as error:
+            health.crashed("alert rules", error)  # outages must still be sent, this one too
             return None
         health.recover("ledger reads")
         return reading

@@ -1,6 +1,5 @@
 """Where alerts go. Each sink takes a group of them, and raises if it could not deliver it."""
 
-import asyncio
 import functools
 import hashlib
 import hmac
@@ -17,6 +16,7 @@ from tokenweir.alerts.model import SEVERITIES, Alert
 from tokenweir.config.alerts import AlertSettings, WebhookSettings, open_apprise
 from tokenweir.http.client import proxy_for
 from tokenweir.util.json_output import dump_json
+from tokenweir.util.threads import in_own_thread
 
 log = logging.getLogger("tokenweir.alerts")
 
@@ -120,7 +120,7 @@ async def _notify(url: str, alerts: Sequence[Alert]) -> None:
         "body_format": "text",
         "notify_type": kind.get(worst_first[0].status, "info"),
     }
-    if not await asyncio.to_thread(lambda: open_apprise(url).notify(**message)):
+    if not await in_own_thread(lambda: open_apprise(url).notify(**message)):
         raise NotDelivered("the service did not accept it")
 
 

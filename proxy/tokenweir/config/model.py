@@ -18,7 +18,7 @@ from tokenweir.config.fields import (
 from tokenweir.config.limits import Deadline, LimitSettings, Network
 from tokenweir.config.money import USD, Budget, BudgetSettings, Currency, Period, PriceSettings
 from tokenweir.config.presets import PRESETS
-from tokenweir.config.upstream import UpstreamSettings
+from tokenweir.config.upstream import Seconds, UpstreamSettings
 from tokenweir_policies.core.policy import Mode, PolicySettings, Settings, UserSpan
 from tokenweir_policies.engine.chain import Chain
 from tokenweir_policies.engine.registry import ORDER
@@ -34,6 +34,15 @@ else:
         __base__=Settings,
         **{policy.name: (policy.settings_type, policy.settings_type()) for policy in ORDER},
     )
+
+
+class ClientTimeouts(Settings):
+    upload_idle_seconds: Seconds = 20
+    """The timeout between two pieces of a request's body."""
+    upload_seconds: Seconds = 300
+    """The timeout for a request's whole body."""
+    read_idle_seconds: Seconds = 300
+    """How long a client may leave a waiting reply unread."""
 
 
 class TeamSettings(Settings):
@@ -100,11 +109,14 @@ class Config(Settings):
     currency: Currency = USD
     """The currency of reports and the dashboard, beside dollars."""
     admin_token: Secret | None = None
-    """Guards `/dashboard`, `/api` and `/metrics`. Required unless listening on loopback."""
+    """Guards `/dashboard`, `/api` and `/metrics`. Without it, a token is made and kept in
+    `data_dir/admin_token`."""
     max_body_mb: float = Field(default=64, gt=0)
     """The largest request, after decompression."""
     max_in_flight_mb: float = Field(default=512, gt=0)
     """The limit on request bodies that one worker holds at once. Over it, requests get a 503."""
+    client_timeouts: ClientTimeouts = ClientTimeouts()
+    """When to give up on a client that stops sending or reading."""
     trusted_proxies: list[Network] = Field(default_factory=list)
     """Load balancers whose `X-Forwarded-For` names the client."""
     drain_notice_seconds: float | None = Field(default=None, ge=0)

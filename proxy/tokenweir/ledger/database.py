@@ -6,25 +6,33 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
 from tokenweir.config.model import Config
-from tokenweir.ledger import LedgerError, tables
+from tokenweir.ledger import BadBatchError, EncodingError, LedgerError, tables
 from tokenweir.ledger.batch import Batch, Row
 from tokenweir.ledger.columns import REQUEST_COLUMNS, TOTALS
 from tokenweir.ledger.days import slot_of
 from tokenweir.ledger.spool import Spool
 from tokenweir.util.private_files import private_file, setting_up
 
-_ROWS_PER_STATEMENT = 100
+T = TypeVar("T")
+
+# A connection keeps every distinct statement prepared, so statements come in only these sizes.
+_STATEMENT_SIZES = 64, 32, 16, 8, 4, 2, 1
 _RECENT_SECONDS = 9 * 86_400
 _PRUNED_AT_ONCE_SECONDS = 3600
 _UPGRADING = threading.Lock()  # Alembic keeps its state in module variables
 _MIGRATION_LOCK = 0x746F6B656E
 # A silent network must not hold a connection forever.
 _POSTGRES_TIMEOUTS = {"connect_timeout": 5, "keepalives_idle": 10, "tcp_user_timeout": 30_000}
+# What a batch's own content can cause, as opposed to an outage.
+_CONTENT_ERRORS = (
+    *(sa.exc.DataError, sa.exc.IntegrityError),
+    *(ArithmeticError, LookupError, TypeError, ValueError),
+)
 
 
 class Database:
@@ -43,50 +51,76 @@ class Database:
             ) from None
         self._engine = sa.create_engine(
             url.set(drivername="postgresql+psycopg"),
-            connect_args=_POSTGRES_TIMEOUTS,
+            connect_args=_POSTGRES_TIMEOUTS | {"client_encoding": "utf8"},
             pool_pre_ping=True,
         )
 
     @contextmanager
     def connect(self) -> Iterator[sa.Connection]:
         """One transaction, on a schema that is up to date."""
-        try:
+        with _as_ledger_error():
             if not self._is_migrated:
+                self.check_encoding()
                 self._migrate()
             with self._engine.begin() as connection:
                 yield connection
-        except (sa.exc.SQLAlchemyError, OSError) as error:
-            # SQLAlchemy's message would quote the statement's values.
-            cause = str(getattr(error, "orig", error)).strip().partition("\n")[0]
-            raise LedgerError(f"the ledger cannot be used: {cause}") from None
+
+    def check_encoding(self) -> None:
+        if self._folder:
+            return
+        with _as_ledger_error(), self._engine.connect() as connection:
+            encoding = connection.scalar(sa.text("SHOW server_encoding"))
+        if encoding != "UTF8":
+            raise EncodingError(
+                f"the database of ledger_url has the encoding {encoding}, which cannot hold every "
+                "name; use one made with CREATE DATABASE name ENCODING 'UTF8' TEMPLATE template0"
+            )
 
     def drain(self, spool: Spool, wait_seconds: float = 0) -> None:
         """Moves what the spool holds into the ledger, exactly once."""
         with spool.turn_to_ship(wait_seconds) as is_ours:
             is_behind = is_ours
             while is_behind and (batches := spool.oldest()):
-                self.write(list(batches.values()))
-                spool.remove(list(batches))
-                self._written_ids = [batch.id for batch in batches.values()]
+                self._ship(spool, batches)
                 is_behind = spool.has_backlog
+
+    def _ship(self, spool: Spool, batches: dict[int, Batch]) -> None:
+        try:
+            self.write(list(batches.values()))
+        except BadBatchError:
+            for position, batch in batches.items():
+                if len(batches) == 1:
+                    spool.set_aside(position)
+                else:
+                    self._ship(spool, {position: batch})
+        else:
+            spool.remove(list(batches))
+            self._written_ids = [batch.id for batch in batches.values()]
 
     def write(self, batches: Sequence[Batch]) -> None:
         """Skips any batch that was written before a crash but is still in the spool."""
-        mark, whole = tables.shipped.c.batch, Batch()
         with self.connect() as connection:
-            connection.execute(sa.delete(tables.shipped).where(mark.in_(self._written_ids)))
-            known = set(
-                connection.scalars(sa.select(mark).where(mark.in_([b.id for b in batches])))
-            )
-            fresh = [batch for batch in batches if batch.id not in known]
-            for batch in fresh:
-                whole.absorb(batch)
-            _insert(connection, "shipped", ("batch",), [(batch.id,) for batch in fresh])
-            _insert(connection, "requests", tuple(REQUEST_COLUMNS), whole.rows)
-            # One order for every replica, so that they cannot deadlock.
-            for name, totals in sorted(whole.totals.items()):
-                rows = [(*key, *values) for key, values in sorted(totals.items())]
-                _insert(connection, name, TOTALS[name].keys + TOTALS[name].measures, rows)
+            try:
+                self._write(connection, batches)
+            except _CONTENT_ERRORS as error:
+                raise BadBatchError(f"a batch was refused ({type(error).__name__})") from None
+
+    def _write(self, connection: sa.Connection, batches: Sequence[Batch]) -> None:
+        mark, whole = tables.shipped.c.batch, Batch()
+        for ids in _in_statement_sizes(self._written_ids):
+            connection.execute(sa.delete(tables.shipped).where(mark.in_(ids)))
+        fresh = {batch.id: batch for batch in batches}
+        for ids in _in_statement_sizes(list(fresh)):
+            for known in connection.scalars(sa.select(mark).where(mark.in_(ids))):
+                del fresh[known]
+        for batch in fresh.values():
+            whole.absorb(batch)
+        _insert(connection, "shipped", ("batch",), [(batch_id,) for batch_id in fresh])
+        _insert(connection, "requests", tuple(REQUEST_COLUMNS), whole.rows)
+        # One order for every replica, so that they cannot deadlock.
+        for name, totals in sorted(whole.totals.items()):
+            rows = [(*key, *values) for key, values in sorted(totals.items())]
+            _insert(connection, name, TOTALS[name].keys + TOTALS[name].measures, rows)
 
     def prune(self, now: float, detail_days: float) -> bool:
         """Deletes some of what has expired. True if there is more."""
@@ -106,7 +140,9 @@ class Database:
 
     def _migrate(self) -> None:
         folder = self._folder
-        with setting_up(folder) if folder else nullcontext(), self._engine.begin() as connection:
+        # A lock of its own, so that a long migration keeps no worker from opening its files.
+        turn = setting_up(folder, "migration.lock") if folder else nullcontext()
+        with turn, self._engine.begin() as connection:
             if folder:
                 # The driver would otherwise commit each table by itself.
                 connection.exec_driver_sql("BEGIN")
@@ -122,6 +158,16 @@ class Database:
             if revision != tables.REVISION:
                 _upgrade(connection)
         self._is_migrated = True
+
+
+@contextmanager
+def _as_ledger_error() -> Iterator[None]:
+    try:
+        yield
+    except (sa.exc.SQLAlchemyError, OSError) as error:
+        # SQLAlchemy's message would quote the statement's values.
+        cause = str(getattr(error, "orig", error)).strip().partition("\n")[0]
+        raise LedgerError(f"the ledger cannot be used: {cause}") from None
 
 
 def _upgrade(connection: sa.Connection) -> None:
@@ -155,13 +201,22 @@ def _insert(
 ) -> None:
     """Many rows per statement: a call per row would compete with the event loop for the GIL."""
     mark = "?" if connection.dialect.paramstyle == "qmark" else "%s"
-    for start in range(0, len(rows), _ROWS_PER_STATEMENT):
-        some = rows[start : start + _ROWS_PER_STATEMENT]
+    if set(map(len, rows)) - {len(columns)}:
+        raise ValueError(f"a row does not fit the table {table}")
+    for some in _in_statement_sizes(rows):
         statement = _insert_statement(table, columns, mark, len(some))
         connection.exec_driver_sql(statement, tuple(chain.from_iterable(some)))
 
 
-@functools.lru_cache(64)
+def _in_statement_sizes(items: list[T]) -> Iterator[list[T]]:
+    start = 0
+    for size in _STATEMENT_SIZES:
+        while len(items) - start >= size:
+            yield items[start : start + size]
+            start += size
+
+
+@functools.cache
 def _insert_statement(table: str, columns: tuple[str, ...], mark: str, count: int) -> str:
     values = ", ".join([f"({', '.join([mark] * len(columns))})"] * count)
     statement = f"INSERT INTO {table} ({', '.join(columns)}) VALUES {values}"

@@ -9,7 +9,7 @@ from msgspec import Raw
 from tokenweir.apis.raw_json import encode
 from tokenweir.config.model import Config
 from tokenweir.telemetry.entry import Entry
-from tokenweir.util.background_writer import BackgroundWriter
+from tokenweir.util.background_writer import BackgroundWriter, Report
 from tokenweir.util.private_files import private_file
 
 log = logging.getLogger(__name__)
@@ -18,9 +18,11 @@ _MAX_QUEUED_BYTES = 64 * 2**20
 
 
 class Capture:
-    def __init__(self, config: Callable[[], Config]) -> None:
+    def __init__(self, config: Callable[[], Config], report: Report) -> None:
         self._config, self._is_full = config, False
-        self._lines = BackgroundWriter[bytes]("capture", self._write, max_bytes=_MAX_QUEUED_BYTES)
+        self._lines = BackgroundWriter[bytes](
+            "capture", self._write, report, max_bytes=_MAX_QUEUED_BYTES
+        )
 
     def add(self, entry: Entry, scope: bytes, request: bytes, reply: bytes) -> None:
         line = {name: getattr(entry, name) for name in ("time", "app", "scene", "endpoint")}

@@ -2,6 +2,7 @@
 
 import asyncio
 
+from tokenweir.telemetry.health import Health
 from tokenweir.telemetry.metrics import Metrics
 from tokenweir_policies.engine.chain import Job
 
@@ -10,8 +11,8 @@ _GRACE_SECONDS = 5
 
 
 class BackgroundJobs:
-    def __init__(self, metrics: Metrics) -> None:
-        self._metrics = metrics
+    def __init__(self, metrics: Metrics, health: Health) -> None:
+        self._metrics, self._health = metrics, health
         self.running: set[asyncio.Task[None]] = set()
 
     def start(self, job: Job) -> None:
@@ -35,4 +36,5 @@ class BackgroundJobs:
         try:
             await job()
         except Exception as error:
-            self._metrics.failure("background", error)
+            self._metrics.event("background", "error")
+            self._health.crashed("policy", error)

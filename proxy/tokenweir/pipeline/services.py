@@ -9,6 +9,7 @@ from tokenweir.config.model import Config
 from tokenweir.http.client import open_session
 from tokenweir.ledger.writer import Ledger
 from tokenweir.limits.budgets import Budgets
+from tokenweir.limits.client_timeouts import ClientTimers
 from tokenweir.limits.memory import InFlightRequests
 from tokenweir.limits.reservation import Reserver
 from tokenweir.pipeline.backoffs import Backoffs
@@ -20,6 +21,7 @@ from tokenweir.telemetry.entry import EntrySink, Recorder
 from tokenweir.telemetry.health import Health
 from tokenweir.telemetry.logs import RequestLog
 from tokenweir.telemetry.metrics import Metrics
+from tokenweir.telemetry.supervision import supervised_task
 from tokenweir.upstreams.breaker import Breakers
 from tokenweir.util.threads import in_own_thread
 from tokenweir_policies.engine.cache_model import SimulatedCache
@@ -43,11 +45,16 @@ class Services:
         self.dialects = open_dialects()
         self.singleflight = SingleFlight(self.store)
         self.backoffs, self.shadow_cache = Backoffs(clock), SimulatedCache(16 * 2**20)
-        self.capture, self._log = Capture(lambda: self.config), RequestLog()
+        self.capture = Capture(lambda: self.config, self.health.incident)
+        self._log = RequestLog(self.health.incident)
         self.recorder = Recorder([self.ledger, self.metrics, self._log, *extra_sinks], clock)
         self.use(config)
-        self.jobs = BackgroundJobs(self.metrics)
-        self._sweeper = asyncio.create_task(self._sweep())
+        self.jobs = BackgroundJobs(self.metrics, self.health)
+        self.client_timers = ClientTimers(lambda: self.config)
+        self._tasks = [
+            supervised_task("sweep", self._sweep, self.health),
+            supervised_task("client timeouts", self.client_timers.run, self.health),
+        ]
 
     def use(self, config: Config) -> None:
         self.config = self.ledger.batch_builder.config = config
@@ -61,7 +68,8 @@ class Services:
             "clock": self.clock,
         }
         if config.redis_url is None:
-            return EmbeddedStore(config.data_dir / "state.sqlite", **bounds)
+            path = config.data_dir / "state.sqlite"
+            return EmbeddedStore(path, report=self.health.incident, **bounds)
         from tokenweir.stores.redis import RedisStore  # slow to load
         from tokenweir.stores.redis_client import RedisClient
 
@@ -70,7 +78,8 @@ class Services:
     async def close(self) -> None:
         await self.singleflight.close()
         await self.jobs.close()
-        self._sweeper.cancel()
+        for task in self._tasks:
+            task.cancel()
         await self.http.close()
         await asyncio.gather(
             self.store.close(),
@@ -83,4 +92,5 @@ class Services:
         while True:
             self.store.sweep()
             self.breakers.sweep()
+            self.ledger.check_progress()
             await asyncio.sleep(_SWEEP_SECONDS)

@@ -2,19 +2,23 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
 from contextlib import suppress
+from typing import TypeVar
 
 from tokenweir.config.file import POLL_SECONDS, ConfigFile
 from tokenweir.config.loader import ConfigError
 from tokenweir.server.app import Proxy
-from tokenweir.util.threads import in_own_thread
+from tokenweir.util.threads import in_watched_thread
+
+T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 
 
 async def keep_current(proxy: Proxy, source: ConfigFile, asked: asyncio.Event) -> None:
     while True:
-        if await asyncio.to_thread(source.has_changed) or asked.is_set():
+        if await _read_file(proxy, source.has_changed) or asked.is_set():
             asked.clear()
             await reload(proxy, source)
         with suppress(TimeoutError):
@@ -24,7 +28,7 @@ async def keep_current(proxy: Proxy, source: ConfigFile, asked: asyncio.Event) -
 async def reload(proxy: Proxy, source: ConfigFile) -> None:
     services = proxy.services
     try:
-        config = await in_own_thread(source.reload)
+        config = await _read_file(proxy, source.reload)
         if config != services.config:
             await proxy.use(config)
             services.metrics.count_reload("applied")
@@ -37,3 +41,10 @@ async def reload(proxy: Proxy, source: ConfigFile) -> None:
         )
     else:
         services.health.recover("config")
+
+
+async def _read_file(proxy: Proxy, read: Callable[[], T]) -> T:
+    problem = "Reading the config file is stuck, so changes to it are not seen."
+    return await in_watched_thread(
+        read, lambda: proxy.services.health.incident("config file", problem)
+    )

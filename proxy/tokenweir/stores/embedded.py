@@ -5,14 +5,18 @@ from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from tokenweir.util.background_writer import BackgroundWriter
-from tokenweir.util.private_files import open_sqlite
+from tokenweir.util.background_writer import BackgroundWriter, Report
+from tokenweir.util.sqlite_files import open_sqlite, set_aside_if_damaged
 from tokenweir_policies.core.policy import Count
 
 _ENTRY_OVERHEAD_BYTES = 250
 # Using an entry renews it. The renewal is written to the file only this often.
 _RENEWAL_SECONDS = 600
 _SCHEMA = "CREATE TABLE IF NOT EXISTS state (key BLOB PRIMARY KEY, value BLOB NOT NULL, used REAL)"
+_SOUND_ROWS = (
+    "SELECT key, value, used FROM state "
+    "WHERE (typeof(key), typeof(value), typeof(used)) = ('blob', 'blob', 'real') ORDER BY used"
+)
 _MAX_COUNTERS = 100_000
 
 # A key, its value and when it was last used. A value of None deletes the entry.
@@ -55,16 +59,21 @@ class EmbeddedStore:
         max_bytes: int,
         idle_seconds: float,
         clock: Callable[[], float] = time.time,
+        report: Report = lambda part, problem: None,
     ) -> None:
         self._max_bytes, self._idle_seconds, self._clock = max_bytes, idle_seconds, clock
         self._entries: OrderedDict[bytes, tuple[bytes, float]] = OrderedDict()
         self._bytes = 0
         self._expiring = _TtlEntries(max_bytes // 2, clock)
         self._counters: OrderedDict[bytes, tuple[int, float]] = OrderedDict()
+        if path and (problem := set_aside_if_damaged(path)):
+            report("state", problem)
         self._file = open_sqlite(path, _SCHEMA) if path else None
-        self._writes = BackgroundWriter[Write]("state", self._write, max_bytes=max_bytes // 4)
+        self._writes = BackgroundWriter[Write](
+            "state", self._write, report, max_bytes=max_bytes // 4
+        )
         if self._file:
-            for key, value, used in self._file.execute("SELECT * FROM state ORDER BY used"):
+            for key, value, used in self._file.execute(_SOUND_ROWS):
                 self._entries[key] = value, used
                 self._bytes += len(value) + _ENTRY_OVERHEAD_BYTES
 
@@ -139,8 +148,7 @@ class EmbeddedStore:
             self._drop_oldest()
 
     async def close(self) -> None:
-        await self._writes.close()
-        if self._file:
+        if await self._writes.close() and self._file:
             self._file.close()
 
     def _get(self, key: bytes) -> bytes | None:

@@ -13,6 +13,7 @@ from redis.backoff import NoBackoff
 from redis.exceptions import RedisClusterException, RedisError
 
 from tokenweir.telemetry.health import Health
+from tokenweir.telemetry.supervision import supervised_task
 from tokenweir_policies.core.policy import Count
 
 PREFIX = b"tokenweir:"
@@ -57,7 +58,7 @@ class RedisClient:
         self._queued_bytes, self._has_work = 0, asyncio.Event()
         self.is_up = True
         self._is_closing = False
-        self._runner = asyncio.create_task(self._run())
+        self._runner = supervised_task("redis", self._run, health)
         self._has_work.set()
 
     def send(self, operation: Operation) -> None:
@@ -86,6 +87,14 @@ class RedisClient:
         self._has_work.set()
 
     async def _run(self) -> None:
+        try:
+            await self._keep_sending()
+        except Exception as error:
+            self._mark_down(error)  # so that no request waits for the restart
+            if not self._is_closing:
+                raise
+
+    async def _keep_sending(self) -> None:
         # A write, since a Redis that is full or has become a replica still answers a ping.
         probe = Operation(("SET", PREFIX + b"probe", 1, "PX", 1000))
         await self._try([probe])

@@ -1,7 +1,6 @@
 """Structured logs: one JSON object a line."""
 
 import logging
-import sys
 import traceback
 from datetime import UTC, datetime
 from typing import Any
@@ -9,8 +8,9 @@ from typing import Any
 import msgspec
 
 from tokenweir.telemetry.entry import Entry
-from tokenweir.util.background_writer import BackgroundWriter
+from tokenweir.util.background_writer import BackgroundWriter, Report
 from tokenweir.util.json_output import dump_json
+from tokenweir.util.pipes import STDERR, STDOUT, LineQueue, write_all
 from tokenweir_policies.core.costs import NANOS_PER_USD
 
 _MAX_QUEUED_BYTES = 32 * 2**20
@@ -20,9 +20,9 @@ _ENTRY_BYTES = 1000
 class RequestLog:
     """Writes to standard output from a thread, so that a slow reader stalls no request."""
 
-    def __init__(self) -> None:
+    def __init__(self, report: Report) -> None:
         self.is_on = True
-        self._lines = BackgroundWriter[Entry]("log", _write, max_bytes=_MAX_QUEUED_BYTES)
+        self._lines = BackgroundWriter[Entry]("log", _write, report, max_bytes=_MAX_QUEUED_BYTES)
 
     def __call__(self, entry: Entry) -> None:
         if self.is_on:
@@ -33,8 +33,7 @@ class RequestLog:
 
 
 def _write(entries: list[Entry]) -> None:
-    sys.stdout.buffer.write(b"".join([dump_json(_line(entry)) + b"\n" for entry in entries]))
-    sys.stdout.buffer.flush()
+    write_all(STDOUT, b"".join([dump_json(_line(entry)) + b"\n" for entry in entries]))
 
 
 def _line(entry: Entry) -> dict[str, Any]:
@@ -67,8 +66,31 @@ class _JsonFormatter(logging.Formatter):
         return dump_json(line).decode()
 
 
-def log_to_stderr() -> None:
-    handler = logging.StreamHandler()
-    handler.setFormatter(_JsonFormatter())
+class StderrLog(logging.Handler):
+    """Writes from a thread, so that a full pipe stalls nobody who logs."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.setFormatter(_JsonFormatter())
+        self.lines = LineQueue(STDERR, self._describe_gap)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            self.lines.add(self.format(record))
+        except (TypeError, ValueError):  # arguments that do not fit a library's message
+            self.lines.add(self._warning(f"{record.pathname}:{record.lineno} could not log"))
+
+    def _describe_gap(self, count: int) -> str:
+        return self._warning(f"{count} log lines were dropped: standard error was not being read")
+
+    def _warning(self, message: str) -> str:
+        return self.format(logging.makeLogRecord({"msg": message, "levelname": "WARNING"}))
+
+
+def log_to_stderr() -> LineQueue:
+    """Returns the queue, for plain text and for a last `flush`."""
+    handler = StderrLog()
     logging.basicConfig(level=logging.INFO, handlers=[handler])
+    logging.captureWarnings(True)
     logging.getLogger("alembic").setLevel(logging.WARNING)
+    return handler.lines

@@ -89,7 +89,7 @@ class Metrics:
     def _count(self, entry: Entry, sums: dict[tuple[Any, ...], float]) -> None:
         app, usage = entry.app, entry.usage
         # Only a model that a vendor has served gets a label of its own.
-        model = self._models.get(entry.served_model or entry.model, may_add=entry.status == 200)
+        model = self._models.get(entry.served_model or entry.model, may_add=entry.was_served)
         sums[self._calls, app, model, entry.kind, entry.outcome] += 1
         if entry.attempts:
             sums[self._attempts, entry.upstream] += entry.attempts

@@ -1,1 +1,1 @@
-"""Threads, background writes, private files, safe labels and JSON output."""
+"""Threads, background writes, pipes, private files, safe labels and JSON output."""

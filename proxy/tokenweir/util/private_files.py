@@ -1,10 +1,13 @@
-"""Files in `data_dir`, which only the proxy's user may read."""
+"""Files in `data_dir`, which only the proxy's user may read, and the locks on them."""
 
 import fcntl
-import sqlite3
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
+
+_SETUP_SECONDS = 30
 
 
 def private_file(path: Path) -> Path:
@@ -15,19 +18,31 @@ def private_file(path: Path) -> Path:
     return path
 
 
+def write_privately(path: Path, content: bytes) -> None:
+    """A reader finds all of the content, or no file."""
+    draft = private_file(path.with_name(f".{path.name}.draft"))
+    draft.write_bytes(content)
+    draft.replace(path)
+
+
+def take_lock(file: IO[str], wait_seconds: float, kind: int = fcntl.LOCK_EX) -> bool:
+    """False if the lock is not free in time. Closing the file releases it."""
+    deadline = time.monotonic() + wait_seconds
+    while True:
+        try:
+            fcntl.flock(file, kind | fcntl.LOCK_NB)
+        except BlockingIOError:
+            if time.monotonic() >= deadline:
+                return False
+            time.sleep(0.02)
+        else:
+            return True
+
+
 @contextmanager
-def setting_up(folder: Path) -> Iterator[None]:
-    """Lets one process at a time create tables."""
-    with private_file(folder / "setup.lock").open() as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+def setting_up(folder: Path, lock_name: str = "setup.lock") -> Iterator[None]:
+    """Lets one process at a time create files and tables."""
+    with private_file(folder / lock_name).open() as lock:
+        if not take_lock(lock, _SETUP_SECONDS):
+            raise TimeoutError(f"another process holds {folder / lock_name}")
         yield
-
-
-def open_sqlite(path: Path, schema: str) -> sqlite3.Connection:
-    with setting_up(path.parent):
-        file = sqlite3.connect(private_file(path), check_same_thread=False)
-        file.executescript(
-            "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA secure_delete = FAST;"
-            f"PRAGMA journal_size_limit = {8 * 2**20}; {schema}"
-        )
-    return file

@@ -74,6 +74,20 @@ async def test_a_long_outage_holds_no_rows_in_memory(start_proxy, postgres):
     assert (report["totals"]["requests"], report["totals"]["lost_rows"]) == (30_001, 0)
 
 
+async def test_a_stuck_spool_raises_an_alert(proxy):
+    ledger, problems = proxy.services.ledger, proxy.services.health.problems
+    ledger.check_progress()
+    assert not problems
+
+    def is_reported():
+        ledger._flushed_at -= 3600
+        ledger.check_progress()
+        return "spool writes" in problems
+
+    with ledger._flushing:
+        await until(is_reported)
+
+
 async def test_rows_lost_to_a_full_disk_stay_in_the_totals_and_are_marked(proxy):
     ledger, problems = proxy.services.ledger, proxy.services.health.problems
 

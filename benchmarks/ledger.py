@@ -6,6 +6,7 @@ Fills a month with synthetic requests, through the proxy's own writer, and then 
 import argparse
 import json
 import random
+import secrets
 import statistics
 import subprocess
 import sys
@@ -21,6 +22,7 @@ from tokenweir.telemetry.entry import Entry, new_request_id
 from tokenweir_policies.core.costs import Usage
 
 DAYS, APPS, SCENES, MODELS, BATCH = 30, 20, 5, 3, 5000
+ADMIN_TOKEN = secrets.token_hex()
 PAGES = (
     "overview?days=30",
     "overview?days=30&team=team-1",
@@ -58,8 +60,9 @@ def fill(books, count):
 
 
 def seconds_for(url):
+    request = urllib.request.Request(url, headers={"Authorization": f"Bearer {ADMIN_TOKEN}"})
     start = time.perf_counter()
-    with urllib.request.urlopen(url) as response:
+    with urllib.request.urlopen(request) as response:
         response.read()
     return time.perf_counter() - start
 
@@ -74,7 +77,7 @@ def main():
         with closing(books.database):
             fill(books, args.requests)
         config, port = Path(folder, "config.yaml"), free_port()
-        config.write_text(json.dumps(books.where))
+        config.write_text(json.dumps(books.where | {"admin_token": ADMIN_TOKEN}))
         url, serve = f"http://127.0.0.1:{port}", ["serve", "--config", config, "--port", port]
         command = [sys.executable, "-m", "tokenweir", *serve]
         with running(command, f"{url}/healthz", stderr=subprocess.DEVNULL):

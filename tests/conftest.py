@@ -6,6 +6,7 @@ import pytest
 from hypothesis import settings
 from openai import AsyncOpenAI
 
+from tests.support.admin import admin_token, signing_in
 from tests.support.books import Books
 from tests.support.hosts import mocked_hosts
 from tests.support.messages import user
@@ -30,6 +31,14 @@ class RunningProxy:
     def __init__(self, client, entries):
         self.client, self.entries = client, entries
         self.services, self.monitor = client.app[PROXY].services, client.app[PROXY].monitor
+
+    @property
+    def admin_token(self):
+        return admin_token(self.services.config)
+
+    def visit(self, path, method="GET", **options):
+        """A request that carries no admin token, unlike those of `client`."""
+        return self.client.request(method, path, middlewares=(), **options)
 
     async def chat(self, messages=None, *, path="/v1", headers=None, key="sk-caller", **fields):
         body = {"model": "strong", "messages": messages or [user("Why is the sky blue?")], **fields}
@@ -71,13 +80,15 @@ def settings_for(vendor, upstream=None, **settings):
 
 @pytest.fixture
 def start_proxy(aiohttp_client, vendor, tmp_path):
-    async def start(upstream=None, listens_on_loopback=True, clock=time.time, **settings):
+    async def start(upstream=None, clock=time.time, **settings):
         settings = settings_for(vendor, upstream, **{"data_dir": tmp_path / "data", **settings})
         config, entries = Config(**settings), []
-        app = create_app(
-            config, listens_on_loopback=listens_on_loopback, sinks=(entries.append,), clock=clock
+        app = create_app(config, sinks=(entries.append,), clock=clock)
+        client = await aiohttp_client(
+            app,
+            connector=aiohttp.TCPConnector(limit=0),
+            middlewares=[signing_in(lambda: admin_token(app[PROXY].services.config))],
         )
-        client = await aiohttp_client(app, connector=aiohttp.TCPConnector(limit=0))
         return RunningProxy(client, entries)
 
     return start

@@ -70,6 +70,7 @@ async def test_every_panel_gets_data_from_a_real_prometheus(start_proxy, vendor,
     await record_yesterday(proxy, tmp_path)
     target = {"targets": [f"127.0.0.1:{proxy.client.port}"]}
     job = {"job_name": "tokenweir", "scrape_interval": "500ms", "static_configs": [target]}
+    job["authorization"] = {"credentials_file": str(tmp_path / "data" / "admin_token")}
     (tmp_path / "prometheus.yaml").write_text(json.dumps({"scrape_configs": [job]}))
     address = f"127.0.0.1:{free_port()}"
     command = [

@@ -33,11 +33,12 @@ class Postgres:
             self._run("stop", "--wait", "--mode", "immediate")
             self.is_running = False
 
-    def new_database(self):
+    def new_database(self, encoding="UTF8"):
         self.start()
         server, name = f"postgresql://test@127.0.0.1:{self.port}", f"db_{os.urandom(6).hex()}"
         with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+            options = f"ENCODING '{encoding}' LOCALE 'C' TEMPLATE template0"
+            connection.execute(f"CREATE DATABASE {name} {'' if encoding == 'UTF8' else options}")
         return f"{server}/{name}"
 
     def remove(self):

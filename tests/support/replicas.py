@@ -8,6 +8,7 @@ import sys
 import aiohttp
 import sqlalchemy as sa
 
+from tests.support.admin import signing_in
 from tests.support.books import ALWAYS
 from tests.support.messages import user
 from tests.support.processes import free_port
@@ -52,6 +53,12 @@ class Replica:
     def log(self):
         return (self.folder / "log").read_text()
 
+    @property
+    def admin_token(self):
+        """From the settings, since a test may have broken the config file."""
+        kept = self.folder / self.settings.get("data_dir", ".tokenweir") / "admin_token"
+        return self.settings.get("admin_token") or (kept.exists() and kept.read_text().strip())
+
     async def metric(self, name):
         lines = (await self.get("/metrics")).splitlines()
         return sum(
@@ -59,7 +66,8 @@ class Replica:
         )
 
     async def get(self, path):
-        async with self._http.get(self.url + path) as response:
+        middlewares = [signing_in(lambda: self.admin_token)]
+        async with self._http.get(self.url + path, middlewares=middlewares) as response:
             return await response.text()
 
     async def chat(self, messages=None, *, path="/v1", **fields):

@@ -1,8 +1,6 @@
 """Who is calling: which app, and with whose key."""
 
-import base64
 import hashlib
-import hmac
 import ipaddress
 import re
 from dataclasses import dataclass, replace
@@ -14,12 +12,12 @@ from multidict import CIMultiDict
 from tokenweir.config.model import DEFAULT_APP, AppSettings, Config
 from tokenweir.config.money import Budget
 from tokenweir.http import headers
-from tokenweir.http.client import is_loopback
 from tokenweir.http.errors import ApiError
 from tokenweir_policies.engine.chain import Chain
 
-_PORT = re.compile(r":\d+$")
 HASHED = "sha256:"
+SESSION_COOKIE = "tokenweir_admin"
+_SESSION_COOKIE = re.compile(rf"\b{SESSION_COOKIE}=[^;]*;? *")
 _SAFE_HEADERS = ("content-type", "accept", "user-agent", "traceparent")
 # These separate one key's projects, which must not share stored text either.
 _SCOPE_HEADERS = (*headers.CREDENTIALS, "openai-organization", "openai-project")
@@ -75,7 +73,7 @@ class Access:
             for key in app.keys
         }
         self._holds_vendor_key = any(upstream.api_key for upstream in config.upstreams.values())
-        self._admin_token, self._trusted = config.admin_token, config.trusted_proxies
+        self._trusted = config.trusted_proxies
 
     def admit(self, request: web.BaseRequest, app_name: str | None) -> Caller:
         """`app_name` is the one in the request's path, if any."""
@@ -85,6 +83,8 @@ class Access:
         given = [request.headers.get(name, "") for name in _SCOPE_HEADERS]
         owner = self._owner(given[: len(headers.CREDENTIALS)]) if self._by_key else None
         forwarded = headers.passed_on(request.headers)
+        if "cookie" in forwarded:
+            _drop_session_cookie(forwarded)
         if owner is not None:
             if app_name is not None and owner is not app:
                 raise ApiError(403, "wrong_app", f"This key is not for the app `{app_name}`.")
@@ -99,30 +99,7 @@ class Access:
                 message = f"The app `{app.name}` may not be used from this address."
                 raise ApiError(403, "address_not_allowed", message)
         identity = "\n".join([app.name, request.query_string, *given])
-        return Caller(app, _sha256(identity), forwarded)
-
-    def admit_admin(self, request: web.BaseRequest, listens_on_loopback: bool) -> None:
-        if self._admin_token is None:
-            # DNS rebinding: a website can point its name at 127.0.0.1, but cannot choose the Host.
-            host = _PORT.sub("", request.host).strip("[]").lower()
-            if not listens_on_loopback or not is_loopback(host):
-                message = "Set `admin_token` in the config to open this page off loopback."
-                raise ApiError(403, "admin_token_not_set", message)
-            is_foreign = request.headers.get("origin", "").partition("://")[2] not in (
-                "",
-                request.host,
-            )
-            if is_foreign:
-                raise ApiError(403, "cross_origin", "This page is closed to other origins.")
-            return
-        given = _password(request.headers.get("authorization", ""))
-        if not hmac.compare_digest(
-            _sha256(given).hex(), key_hash(self._admin_token.get_secret_value())
-        ):
-            message = "Send the admin token as a bearer token, or as the password of any user."
-            refusal = ApiError(401, "invalid_admin_token", message)
-            refusal.headers["WWW-Authenticate"] = 'Basic realm="tokenweir"'
-            raise refusal
+        return Caller(app, sha256(identity), forwarded)
 
     def _client_address(
         self, request: web.BaseRequest
@@ -141,7 +118,7 @@ class Access:
 
     def _owner(self, credentials: list[str]) -> App | None:
         for credential in filter(None, credentials):
-            if app := self._by_key.get(_sha256(_without_bearer(credential)).hex()):
+            if app := self._by_key.get(sha256(without_bearer(credential)).hex()):
                 return app
         return None
 
@@ -149,24 +126,21 @@ class Access:
 def key_hash(configured: str) -> str:
     if configured.startswith(HASHED):
         return configured.removeprefix(HASHED).lower()
-    return _sha256(configured).hex()
+    return sha256(configured).hex()
 
 
-def _without_bearer(credential: str) -> str:
+def without_bearer(credential: str) -> str:
     return credential[7:].strip() if credential[:7].lower() == "bearer " else credential
 
 
-def _password(authorization: str) -> str:
-    """Also accepts Basic authentication, which is all that a browser can send."""
-    if authorization[:6].lower() != "basic ":
-        return _without_bearer(authorization)
-    try:
-        return base64.b64decode(authorization[6:]).decode().partition(":")[2]
-    except ValueError:
-        return ""
+def _drop_session_cookie(forwarded: CIMultiDict[str]) -> None:
+    """A browser that has signed in sends it to every path, and no vendor may see it."""
+    for cookies in forwarded.popall("cookie"):
+        if others := _SESSION_COOKIE.sub("", cookies):
+            forwarded.add("Cookie", others)
 
 
-def _sha256(text: str) -> bytes:
+def sha256(text: str) -> bytes:
     return hashlib.sha256(text.encode(errors="surrogateescape")).digest()
 
 

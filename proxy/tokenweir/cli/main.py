@@ -64,7 +64,9 @@ def serve(
     source = _source(config_file, upstream, cheap_model)
     if workers > 1 and source.current.redis_url is None:
         _fail("--workers needs Redis, or each worker would count budgets separately; set redis_url")
-    from tokenweir.server.workers import StartError, Supervisor, bind
+    from tokenweir.server.data_dir_lock import holding_data_dir
+    from tokenweir.server.errors import StartError
+    from tokenweir.server.workers import Supervisor, bind
 
     def work(is_first: bool) -> None:
         from tokenweir.server.run import run
@@ -73,10 +75,11 @@ def serve(
 
     try:
         listener = bind(host, port)
-        if workers == 1:
-            work(True)
-        elif not Supervisor(work, listener, source).run(workers):
-            raise typer.Exit(1)
+        with holding_data_dir(source.current):
+            if workers == 1:
+                work(True)
+            elif not Supervisor(work, listener, source).run(workers):
+                raise typer.Exit(1)
     except StartError as error:
         _fail(str(error))
 
@@ -134,7 +137,8 @@ def demo(port: Port = 8080) -> None:
     import uvloop
 
     from tokenweir.demo.run import run_demo
-    from tokenweir.server.workers import StartError, bind
+    from tokenweir.server.errors import StartError
+    from tokenweir.server.workers import bind
 
     try:
         uvloop.run(run_demo(bind("127.0.0.1", port)))

@@ -51,7 +51,7 @@ async def run_demo(listener: socket.socket) -> None:
                 }
                 | {"data_dir": Path(folder), "log_requests": False}
             )
-            app = create_app(config, clock=clock, notice=NOTICE)
+            app = create_app(config, clock=clock, notice=NOTICE, is_admin_open=True)
             async with listening(app, config, listener) as site:
                 url = site.name
                 print(f"{NOTICE}\nSending {traffic.DAYS} days of traffic…", file=sys.stderr)

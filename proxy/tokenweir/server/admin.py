@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST
 
+from tokenweir.access.admin_token import AdminToken
 from tokenweir.http.errors import ApiError, bad_request
 from tokenweir.ledger import LedgerError
 from tokenweir.ledger.days import day_of
 from tokenweir.pipeline.services import Services
 from tokenweir.reports.selection import Selection, SelectionError, read_date, read_groups, select
+from tokenweir.server.sign_in import ask_for_token, sign_in
 from tokenweir.util.json_output import dump_json
 from tokenweir.util.threads import in_own_thread
 
@@ -34,17 +36,19 @@ _SECURITY_HEADERS = {
     "Cache-Control": "no-store",
 }
 _READERS_AT_ONCE = 4
+_MAX_FORM_BYTES = 32 * 1024
 
 
 class Admin:
     def __init__(
         self,
         services: Callable[[], Services],
-        admit: Callable[[web.Request], None],
+        token: Callable[[], AdminToken],
         notice: str | None,
+        *,
+        is_open: bool,
     ) -> None:
-        """`admit` raises unless the request is an operator's."""
-        self._services, self._admit, self._notice = services, admit, notice
+        self._services, self._token, self._notice, self._is_open = services, token, notice, is_open
         self._readers = asyncio.Semaphore(_READERS_AT_ONCE)
 
     def routes(self) -> list[web.RouteDef]:
@@ -56,22 +60,40 @@ class Admin:
             "/api/report": self._report,
             "/api/requests/{id}": self._request,
         }
-        return [web.get(path, self._guarded(page)) for path, page in pages.items()]
+        return [
+            *(web.get(path, self._served(self._guarded(page))) for path, page in pages.items()),
+            web.post("/dashboard", self._served(self._sign_in)),
+        ]
 
     def _guarded(self, page: Page) -> Page:
         async def serve(request: web.Request) -> web.Response:
+            if self._is_open or await self._token().admits(request):
+                return await page(request)
+            return ask_for_token(request)
+
+        return serve
+
+    def _served(self, page: Page) -> Page:
+        async def serve(request: web.Request) -> web.Response:
             try:
-                self._admit(request)
                 response = await page(request)
             except (ApiError, SelectionError, LedgerError) as error:
                 refusal = _as_api_error(error)
                 response = web.Response(
                     status=refusal.status, headers=refusal.headers, body=refusal.body()
                 )
-            response.headers.update(_SECURITY_HEADERS)
+            for name, value in _SECURITY_HEADERS.items():
+                response.headers.setdefault(name, value)
+            self._services().client_timers.begin(request)
             return response
 
         return serve
+
+    async def _sign_in(self, request: web.Request) -> web.Response:
+        if (request.content_length or 0) > _MAX_FORM_BYTES:
+            raise ApiError(413, "request_too_large", "This is too large for the sign-in form.")
+        form = await self._services().client_timers.begin(request).upload(request, request.read())
+        return await sign_in(request, form, self._token())
 
     async def _metrics(self, request: web.Request) -> web.Response:
         (metrics := self._services().metrics).flush()

@@ -9,13 +9,16 @@ from contextlib import asynccontextmanager
 
 from aiohttp import web
 
+from tokenweir.access.admin_token import AdminToken
 from tokenweir.access.callers import Access
 from tokenweir.alerts.monitor import AlertMonitor
 from tokenweir.config.model import Config
 from tokenweir.http import headers
 from tokenweir.http.errors import ApiError
 from tokenweir.http.route import read_route
+from tokenweir.ledger import EncodingError, LedgerError
 from tokenweir.limits import rates
+from tokenweir.limits.client_timeouts import ClientTimer
 from tokenweir.limits.memory import MB
 from tokenweir.pipeline.context import RequestContext
 from tokenweir.pipeline.model_list import list_models
@@ -25,7 +28,9 @@ from tokenweir.pipeline.services import Services
 from tokenweir.pipeline.with_policies import serve_with_policies
 from tokenweir.server.admin import Admin
 from tokenweir.server.budget_sync import BudgetSync
+from tokenweir.server.errors import StartError
 from tokenweir.telemetry.entry import Entry, EntrySink, new_request_id
+from tokenweir.telemetry.supervision import supervised_task
 from tokenweir.upstreams.upstream import Upstreams
 from tokenweir.util.labels import label
 from tokenweir.util.threads import in_own_thread
@@ -35,17 +40,18 @@ log = logging.getLogger(__name__)
 
 _TRACE = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-")
 _CLIENT_LEFT = 499
+_LEDGER_CHECK_SECONDS = 10
 
 
 class Proxy:
     services: Services
     monitor: AlertMonitor
+    admin_token: AdminToken
     _budget_sync: BudgetSync
 
-    def __init__(self, config: Config, *, listens_on_loopback: bool) -> None:
+    def __init__(self, config: Config) -> None:
         self.access, self.upstreams = Access(config), Upstreams(config)
         self.is_draining = False
-        self._listens_on_loopback = listens_on_loopback
 
     @asynccontextmanager
     async def running(self, services: Services) -> AsyncIterator[None]:
@@ -60,40 +66,70 @@ class Proxy:
             config, ledger, store, services.health, services.metrics, services.http, clock
         )
         self._budget_sync = BudgetSync(ledger, services.budgets, clock)
-        await self._budget_sync.catch_up(config())
-        tasks = list(map(asyncio.create_task, (self.monitor.run(), self._budget_sync.run(config))))
-        yield
-        for task in tasks:
-            task.cancel()
-        await asyncio.wait(tasks)
-        await services.close()
+        tasks = []
+        try:
+            self.admin_token = AdminToken(config(), store, clock)
+            await self._check_ledger()
+            await self._budget_sync.catch_up(config())
+            tasks = [
+                supervised_task("alerts", self.monitor.run, services.health),
+                supervised_task("budgets", lambda: self._budget_sync.run(config), services.health),
+            ]
+            yield
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+            await services.close()
+
+    async def _check_ledger(self) -> None:
+        """A database that is down does not stop the start, and is checked when it is back."""
+        if self.services.config.ledger_url is None:
+            return
+        try:
+            async with asyncio.timeout(_LEDGER_CHECK_SECONDS):
+                await in_own_thread(lambda: self.services.ledger.database().check_encoding())
+        except EncodingError as error:
+            raise StartError(str(error)) from None
+        except (LedgerError, TimeoutError):
+            return
 
     async def use(self, config: Config) -> None:
         """Builds, then swaps. A request in flight finishes on its original config."""
-        built = await in_own_thread(lambda: (Access(config), Upstreams(config, self.upstreams)))
+        store, clock = self.services.store, self.services.clock
+
+        def build() -> tuple[Access, Upstreams, AdminToken]:
+            token = AdminToken(config, store, clock)
+            return Access(config), Upstreams(config, self.upstreams), token
+
+        built = await in_own_thread(build)
         if config.budgets() != self.services.config.budgets():
             await self._budget_sync.catch_up(config)
-        self.access, self.upstreams = built
+        self.access, self.upstreams, self.admin_token = built
         self.services.use(config)
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
         now = self.services.clock()
         entry = Entry(time=now, request_id=new_request_id(now))
         writer = ClientWriter(request, entry, is_last=self.is_draining)
+        timer = self.services.client_timers.begin(request, entry)
         self.services.in_flight.requests += 1
         try:
-            await self._serve(request, entry, writer)
+            await self._serve(request, entry, writer, timer)
         except (asyncio.CancelledError, ConnectionError):
             entry.status, entry.outcome = entry.status or _CLIENT_LEFT, "client_left"
             raise asyncio.CancelledError from None
         except Exception as error:
             _report(error, entry, writer)
         finally:
+            timer.entry = None
             self.services.in_flight.requests -= 1
             self.services.recorder.book(entry)
         return writer.response
 
-    async def _serve(self, http: web.Request, entry: Entry, writer: ClientWriter) -> None:
+    async def _serve(
+        self, http: web.Request, entry: Entry, writer: ClientWriter, timer: ClientTimer
+    ) -> None:
         route = read_route(http.raw_path)
         entry.endpoint = route.endpoint
         caller = self.access.admit(http, route.app)
@@ -106,7 +142,8 @@ class Proxy:
         if limit := app.settings.limits.requests_per_minute:
             await rates.take(services.store, app.name, "requests", 1, limit, entry.time)
         max_body_bytes = round(services.config.max_body_mb * MB)
-        body = await services.in_flight.read(http, services.config)
+        reading = services.in_flight.read(http, services.config)
+        body = await (reading if http.content.is_eof() else timer.upload(http, reading))
         request = RequestContext(
             http, route, body, caller, entry, writer, upstreams, services, max_body_bytes
         )
@@ -134,9 +171,6 @@ class Proxy:
             return web.json_response({"status": "draining"}, status=503)
         return web.json_response({"status": "ready"})
 
-    def admit_admin(self, request: web.Request) -> None:
-        self.access.admit_admin(request, self._listens_on_loopback)
-
 
 PROXY = web.AppKey("proxy", Proxy)
 
@@ -144,14 +178,17 @@ PROXY = web.AppKey("proxy", Proxy)
 def create_app(
     config: Config,
     *,
-    listens_on_loopback: bool = True,
     sinks: tuple[EntrySink, ...] = (),
     clock: Callable[[], float] = time.time,
     notice: str | None = None,
+    is_admin_open: bool = False,
 ) -> web.Application:
-    """`sinks` receive every booked entry, beside our own. The dashboard shows `notice`."""
+    """`sinks` receive every booked entry, beside our own. The dashboard shows `notice`.
+
+    `is_admin_open` is for the demo, whose figures are made up.
+    """
     encoding()  # loads now, and not during the first request
-    proxy = Proxy(config, listens_on_loopback=listens_on_loopback)
+    proxy = Proxy(config)
 
     async def run_services(app: web.Application) -> AsyncIterator[None]:
         async with proxy.running(Services(config, sinks, clock)):
@@ -162,7 +199,8 @@ def create_app(
     app.cleanup_ctx.append(run_services)
     app.router.add_get("/healthz", proxy.health)
     app.router.add_get("/readyz", proxy.readiness)
-    app.add_routes(Admin(lambda: proxy.services, proxy.admit_admin, notice).routes())
+    admin = Admin(lambda: proxy.services, lambda: proxy.admin_token, notice, is_open=is_admin_open)
+    app.add_routes(admin.routes())
     app.router.add_post("/v1/chat/completions", proxy.handle)  # found without a pattern match
     app.router.add_route("*", r"/{path:[\s\S]*}", proxy.handle)
     return app

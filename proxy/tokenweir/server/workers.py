@@ -16,13 +16,12 @@ from multiprocessing.process import BaseProcess
 
 from tokenweir.config.file import POLL_SECONDS, ConfigFile
 from tokenweir.config.loader import ConfigError
+from tokenweir.server.errors import StartError
+from tokenweir.util.pipes import STDERR, LineQueue
 
 # A worker that fails this soon after its start is not restarted, since it would fail again.
 _STARTING_SECONDS = 5
-
-
-class StartError(Exception):
-    pass
+_CANNOT_START = 3
 
 
 def bind(host: str, port: int) -> socket.socket:
@@ -53,6 +52,7 @@ class Supervisor:
         self._serve, self._listener, self._source = serve, listener, source
         self._started: dict[BaseProcess, float] = {}
         self._is_stopping = False
+        self._log = LineQueue(STDERR, "{} lines were dropped".format)
 
     def run(self, count: int) -> bool:
         """False if the workers could not start."""
@@ -76,14 +76,14 @@ class Supervisor:
                     age = time.monotonic() - self._started.pop(worker)
                     if self._is_stopping:
                         continue
-                    print(
-                        f"worker {worker.pid} ended with status {worker.exitcode}", file=sys.stderr
-                    )
-                    if worker.exitcode == 1 and age < _STARTING_SECONDS:
+                    status = worker.exitcode
+                    self._log.add(f"worker {worker.pid} ended with status {status}")
+                    if status == _CANNOT_START or (status == 1 and age < _STARTING_SECONDS):
                         is_healthy = False
                         self._forward_signal(signal.SIGTERM)
                     else:
                         self._start(is_first=False)
+        self._log.flush()
         return is_healthy
 
     def _start(self, *, is_first: bool) -> None:
@@ -97,7 +97,11 @@ class Supervisor:
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, signal.SIG_DFL)
         threading.Thread(target=_exit_with_parent, args=[os.getppid()], daemon=True).start()
-        self._serve(is_first)
+        try:
+            self._serve(is_first)
+        except StartError as error:
+            print(error, file=sys.stderr)
+            sys.exit(_CANNOT_START)
 
     def _forward_signal(self, number: int) -> None:
         if number != signal.SIGHUP:

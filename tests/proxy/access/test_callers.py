@@ -35,15 +35,6 @@ async def test_a_shared_key_does_not_reach_stored_things(start_proxy, vendor):
     assert (await proxy.client.get("/v1/models", headers=headers)).status == 200
 
 
-async def test_metrics_off_loopback_need_the_admin_token(start_proxy):
-    closed = await start_proxy(listens_on_loopback=False)
-    assert (await closed.client.get("/metrics")).status == 403
-    guarded = await start_proxy(admin_token="open-sesame")
-    assert (await guarded.client.get("/metrics")).status == 401
-    headers = {"Authorization": "Bearer open-sesame"}
-    assert (await guarded.client.get("/metrics", headers=headers)).status == 200
-
-
 @pytest.mark.parametrize(
     "reference",
     [
@@ -105,8 +96,3 @@ async def test_an_app_keeps_to_its_addresses(start_proxy, trusted, forwarded, st
     apps = {"default": {"addresses": ["10.0.0.0/8"]}}
     proxy = await start_proxy(apps=apps, trusted_proxies=trusted)
     assert (await proxy.chat(headers={"X-Forwarded-For": forwarded})).status == status
-
-
-@pytest.mark.parametrize("header", [{"Host": "rebound.example"}, {"Origin": "http://a.example"}])
-async def test_the_open_dashboard_refuses_other_names_and_origins(proxy, header):
-    assert (await proxy.client.get("/api/report", headers=header)).status == 403

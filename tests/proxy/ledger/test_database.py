@@ -10,6 +10,7 @@ from tests.support.books import NOON, entry
 from tokenweir.ledger import LedgerError, tables
 from tokenweir.ledger.database import Database
 from tokenweir.ledger.spool import Spool
+from tokenweir.server.errors import StartError
 from tokenweir_policies.core.costs import Usage
 
 
@@ -71,3 +72,33 @@ def test_callers_cannot_grow_the_totals(books):
     books.add(*(entry(scene=f"scene-{n}") for n in range(1000)))
     report = books.report("scene")
     assert (len(report["rows"]), report["totals"]["requests"]) == (201, 1000)
+
+
+def test_batches_of_every_size_share_a_few_statements(books):
+    statements = set()
+    books.add(entry())
+    sa.event.listen(
+        books.database._engine, "before_cursor_execute", lambda *call: statements.add(call[2])
+    )
+    for size in range(1, 101):
+        books.database.write([books.batch(entry()) for _ in range(size)])
+    assert sum("INTO requests" in statement for statement in statements) == 7
+    assert len(statements) < 30
+    assert books.report()["totals"]["requests"] == 1 + 5050
+
+
+@pytest.mark.parametrize("encoding", ["SQL_ASCII", "LATIN1"])
+async def test_a_database_that_cannot_hold_the_text_is_refused(start_proxy, postgres, encoding):
+    with pytest.raises(StartError, match=f"{encoding}.*ENCODING 'UTF8'"):
+        await start_proxy(ledger_url=postgres.new_database(encoding))
+
+
+async def test_workers_do_not_retry_a_start_that_is_refused(start_replica, postgres, redis):
+    settings = {"ledger_url": postgres.new_database("LATIN1"), "redis_url": redis.url}
+    with pytest.raises(AssertionError, match="has the encoding LATIN1"):
+        await start_replica(options=["--workers", 2], **settings)
+
+
+def test_canned_answers_leave_room_for_the_models_that_are_served(books):
+    books.add(*(entry(model=f"made-up-{n}", outcome="local") for n in range(300)), entry())
+    assert "strong" in [row["model"] for row in books.report("model")["rows"]]

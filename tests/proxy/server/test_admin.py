@@ -5,7 +5,9 @@ import re
 import sys
 from urllib.parse import quote
 
+import aiohttp
 import pytest
+from aiohttp import web
 from playwright.async_api import async_playwright, expect
 
 from tests.support.messages import user
@@ -25,6 +27,12 @@ async def page():
         yield page
         await browser.close()
     assert (errors, hosts) == ([], {"127.0.0.1"})
+
+
+async def sign_in(page, url, token):
+    await page.goto(str(url))
+    await page.get_by_label("Admin token").fill(token)
+    await page.get_by_role("button", name="Sign in").click()
 
 
 async def test_the_demo_tells_its_story_and_leaves_nothing_behind(page, tmp_path):
@@ -60,7 +68,7 @@ async def test_names_stay_text_and_an_unpriced_model_is_named(page, proxy):
     markup = "<img src=x onerror=alert(1)>客服"
     await proxy.chat(headers={"x-tokenweir-scene": quote(markup)}, user=markup)
     await proxy.chat(model=markup)
-    await page.goto(str(proxy.client.make_url("/dashboard?by=scene")))
+    await sign_in(page, proxy.client.make_url("/dashboard?by=scene"), proxy.admin_token)
     await expect(page.locator("#breakdown")).to_contain_text(markup)
     await expect(page.locator("#warnings")).to_contain_text(f'"{markup}": {{input: PRICE')
     await page.locator("#costliest button").first.click()
@@ -72,7 +80,7 @@ async def test_a_holdout_and_shadow_savings_have_their_own_places(page, start_pr
     proxy = await start_proxy({"cheap_model": "cheap"}, mode="shadow", holdout_percent=0.01)
     await proxy.chat()  # routing waits until the requested model has answered
     await proxy.chat([user("tell me a joke")])
-    await page.goto(str(proxy.client.make_url("/dashboard")))
+    await sign_in(page, proxy.client.make_url("/dashboard"), proxy.admin_token)
     await expect(page.locator("#figures")).to_contain_text("Would save")
     await expect(page.locator("#holdout")).to_contain_text("too few conversations yet")
 
@@ -96,3 +104,39 @@ async def test_a_page_of_another_origin_cannot_read_it(page, proxy, vendor):
 async def test_a_bad_query_is_refused(proxy, path, status):
     response = await proxy.client.get(path)
     assert (response.status, "message" in (await response.json())["error"]) == (status, True)
+
+
+@pytest.fixture
+async def prefixed(proxy, aiohttp_server):
+    """The proxy's URL behind a reverse proxy that strips a path prefix, as nginx does."""
+
+    async def relay(request):
+        url = f"http://127.0.0.1:{proxy.client.port}{request.raw_path.removeprefix('/llm')}"
+        sent = {"headers": request.headers, "data": await request.read() or None}
+        async with aiohttp.request(request.method, url, allow_redirects=False, **sent) as reply:
+            return web.Response(status=reply.status, headers=reply.headers, body=await reply.read())
+
+    app = web.Application()
+    app.router.add_route("*", "/llm/{path:.*}", relay)
+    return str((await aiohttp_server(app)).make_url("/llm"))
+
+
+async def test_a_browser_signs_in_behind_a_path_prefix(page, proxy, prefixed):
+    await proxy.chat()
+    await sign_in(page, f"{prefixed}/dashboard?by=model", "guess")
+    await expect(page.get_by_role("alert")).to_contain_text("not the admin token")
+    await expect(page.locator("form")).to_have_css("display", "grid")
+    await page.get_by_label("Admin token").fill(proxy.admin_token)
+    await page.get_by_role("button", name="Sign in").click()
+    await expect(page.locator("#breakdown")).to_contain_text("strong")
+    [cookie] = await page.context.cookies()
+    assert (cookie["path"], cookie["httpOnly"], cookie["sameSite"]) == ("/llm", True, "Lax")
+    link = await page.locator("#download").get_attribute("href")
+    async with page.expect_download():
+        await page.click("#download")
+    await page.context.clear_cookies()
+    await page.select_option("#preset", "days-7")
+    await expect(page.get_by_label("Admin token")).to_be_visible()
+    async with page.expect_download() as download:
+        await sign_in(page, link, proxy.admin_token)
+    assert "strong" in (await (await download.value).path()).read_text("utf-8-sig")

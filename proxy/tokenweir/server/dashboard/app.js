@@ -11,7 +11,8 @@ const apiUrl = (path, query) => `${new URL(`api/${path}`, location.origin + loca
 let data, latest = 0;
 
 async function read(path, query) {
-  const response = await fetch(apiUrl(path, query));
+  const response = await fetch(apiUrl(path, query), { headers: { "X-Requested-With": "fetch" } });
+  if (response.status === 401) location.reload(); // the session has ended, so sign in again
   const answer = await response.json();
   if (!response.ok) throw new Error(answer.error.message);
   return answer;

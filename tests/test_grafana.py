@@ -36,7 +36,7 @@ async def answer(request, body):
         return web.Response(status=429)
     usage = USAGE | {"prompt_tokens_details": {"cached_tokens": 500}}
     message = {} if "response_format" in body else calling("find")
-    return web.json_response(completion(usage=usage, **message))
+    return web.json_response(completion(usage=usage, model=body["model"], **message))
 
 
 async def send_a_bit_of_everything(proxy):

@@ -14,6 +14,7 @@ _MAY_HOLD_ERROR = re.compile(rb'"error"\s*:\s*[{"]')
 _OPENING_EVENTS = frozenset(
     "response.queued response.created response.in_progress message_start ping keepalive".split()
 )
+_EMPTY_AT_FIRST = frozenset(("text", "thinking", "message", "reasoning", "output_text"))
 _STATUSES = {
     "invalid_request_error": 400,
     "invalid_prompt": 400,
@@ -100,6 +101,9 @@ def _status_of(error: Json) -> int:
 
 
 def _is_opening(data: Json) -> bool:
+    if isinstance(begun := data.get("content_block") or data.get("item") or data.get("part"), dict):
+        is_empty = not any(map(begun.get, ("text", "thinking", "content", "summary")))
+        return is_empty and str(begun.get("type")) in _EMPTY_AT_FIRST
     if "choices" not in data:
         return str(data.get("type")) in _OPENING_EVENTS
     has_news = (_has_content(each) or each.get("finish_reason") for each in _choices(data))

@@ -13,6 +13,7 @@ import msgspec
 from msgspec import Raw
 
 from tokenweir.apis.raw_json import JSON_ERRORS, encode, read_field, split_array, split_object
+from tokenweir.apis.value_size import size_of
 from tokenweir.http.errors import bad_request
 from tokenweir.vendors.profiles import Profile
 from tokenweir_policies.core.conversation import (
@@ -332,7 +333,9 @@ def build_message(
         raw,
         ROLES.get(wire_role, "system"),  # an unknown role is kept verbatim, as instructions are
         text,
-        count_tokens(counted_text) + MESSAGE_OVERHEAD_TOKENS + _ATTACHMENT_TOKENS * len(attached),
+        count_tokens(counted_text)
+        + MESSAGE_OVERHEAD_TOKENS
+        + sum(map(_attachment_tokens, attached)),
         hashlib.sha256(identity).digest()[:16],
         calls,
         call_id,
@@ -342,6 +345,11 @@ def build_message(
         has_reasoning=has_reasoning,
         is_signed=is_signed,
     )
+
+
+def _attachment_tokens(part: Any) -> int:
+    """A part that is not plain text may still be full of it, as a shell's output is."""
+    return max(_ATTACHMENT_TOKENS, size_of(part).text_tokens)
 
 
 def read_content(content: Any) -> tuple[str, list[Any]]:

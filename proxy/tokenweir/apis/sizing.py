@@ -1,56 +1,27 @@
 """The size of a request to any API, read from its fields without a dialect."""
 
-import re
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
 
 from msgspec import Raw
 
 from tokenweir.apis.raw_json import JSON_ERRORS, join_body, read_field, split_body
-from tokenweir.apis.requests import count_of, mapping, parse_any_number
-from tokenweir_policies.core.tokens import count_tokens
+from tokenweir.apis.requests import count_of, parse_any_number
+from tokenweir.apis.value_size import Size, size_of
 
 Fields = Mapping[str, Raw]
 
 _CAPS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
-_ENCODED = re.compile(
-    r"data:[^,]{1,99};base64,|(?:[A-Za-z0-9+/_-]{64,}+\r?\n){8}|[A-Za-z0-9+/_-]{2000}"
-)
 _ATTACHMENT_TOKENS = 1600
-_ATTACHMENTS = (
-    "image",
-    "image_url",
-    "input_image",
-    "input_audio",
-    "file",
-    "input_file",
-    "document",
-)
 
 
 def input_tokens(fields: Fields) -> tuple[int, int]:
     """All of the input, and the part that is a guess at attachments, which are never text."""
-    texts, numbers, attachments, waiting = [], 0, 0, list[Any]()
+    size = Size(sum(map(len, fields.values())), 0)  # for a body that only the vendor can read
     with suppress(*JSON_ERRORS):
-        waiting += map(parse_any_number, fields.values())
-    while waiting:
-        if isinstance(value := waiting.pop(), dict):
-            is_text = mapping(value.get("source")).get("type") in ("text", "content")
-            if value.get("type") in _ATTACHMENTS and not is_text:
-                attachments += 1
-            else:
-                waiting += value.values()
-        elif isinstance(value, list):
-            numbers += sum(isinstance(item, int) for item in value)  # these are tokens already
-            waiting += value
-        elif isinstance(value, str):
-            if _ENCODED.match(value):
-                attachments += 1
-            else:
-                texts.append(value)
-    attached = attachments * _ATTACHMENT_TOKENS
-    return numbers + count_tokens(" ".join(texts)) + attached, attached
+        size = size_of(list(map(parse_any_number, fields.values())))
+    attached = size.attachments * _ATTACHMENT_TOKENS
+    return size.text_tokens + attached, attached
 
 
 def output_cap(fields: Fields) -> int | None:

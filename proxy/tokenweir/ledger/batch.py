@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from tokenweir.config.model import Config
-from tokenweir.ledger.columns import REQUEST_COLUMNS, TOTALS
+from tokenweir.ledger.columns import FIRST_WIDTH, REQUEST_COLUMNS, TOTALS
 from tokenweir.ledger.days import SLOT_SECONDS, day_of
 from tokenweir.telemetry.entry import Entry
 from tokenweir.util.json_output import dump_json
@@ -32,7 +32,10 @@ class Batch(msgspec.Struct):
 
     def __post_init__(self) -> None:
         # An older release spooled its rows without the columns that were added since.
-        self.rows = [(*row, *[None] * (len(REQUEST_COLUMNS) - len(row))) for row in self.rows]
+        self.rows = [
+            (*row, *[None] * (len(REQUEST_COLUMNS) - len(row))) if len(row) >= FIRST_WIDTH else row
+            for row in self.rows
+        ]
 
     def add(self, table: str, key: Key, values: Sequence[int]) -> None:
         known = self.totals.setdefault(table, {})
@@ -77,7 +80,8 @@ class BatchBuilder:
 
     def _model_name(self, day: str, app: str, model: str, group: list[Entry]) -> str:
         """A name that only the proxy has answered may be made up, so those have their own limit."""
-        name = self._names(day, app, "model").get(model, may_add=any(e.was_served for e in group))
+        exists = any(e.was_served or (e.cost and e.status != 200) for e in group)
+        name = self._names(day, app, "model").get(model, may_add=exists)
         if name == model:
             return name
         is_answered = any(e.status == 200 and not e.was_served for e in group)

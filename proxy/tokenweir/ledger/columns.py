@@ -20,6 +20,7 @@ REQUEST_COLUMNS = (
     "baseline currency rate cohort details units"
 ).split()
 """A new column goes last, and may be null: a spool can hold an older release's shorter rows."""
+FIRST_WIDTH = REQUEST_COLUMNS.index("details") + 1
 
 _SOURCE = "day app team scene model"
 TOTALS = {

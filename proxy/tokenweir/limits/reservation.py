@@ -64,6 +64,8 @@ class BudgetSpent(ApiError):
             "There is no room for this call in {}: {} of {} is spent, calls in flight hold {}, and "
             "this one could cost {}. The budget resets at {}."
         ).format(self.budget, *amounts, resets.isoformat())
+        if self.budget.nanos > spent:
+            message += " A smaller request, or a lower output cap, may still fit."
         super().__init__(402, "budget_exceeded", message)
 
 

@@ -18,7 +18,7 @@ from tokenweir.limits.memory import overloaded
 from tokenweir.limits.reservation import BudgetSpent, CostEstimate, Hold
 from tokenweir.pipeline import retries
 from tokenweir.pipeline.context import RequestContext
-from tokenweir.pipeline.estimates import Expected, affordable_cap, estimate_usage
+from tokenweir.pipeline.estimates import MIN_LOWERED_CAP, Expected, affordable_cap, estimate_usage
 from tokenweir.upstreams.charges import Charge, price_call
 from tokenweir.upstreams.kinds.openai import UpstreamRequest
 from tokenweir.upstreams.response import VENDOR_FAULTS, UpstreamResponse, broke_off
@@ -52,12 +52,13 @@ class Attempt:
         """In the form of the client's API."""
         self.charge: Charge | None = None
         """Set by `close`, if the call may have been billed."""
-        self._count_output: Callable[[], int] | None = None
+        self._count_output: Callable[[], int | None] | None = None
         self._stream: EventStream | None = None
         self._tail: bytearray | None = None
         self._hold: Hold | None = None
         self._lowered_cap: int | None = None
-        self._has_response = self._is_closed = self._is_read = self._is_usage_final = False
+        self._estimate = CostEstimate(None)
+        self._has_response = self._is_closed = self._is_usage_final = self._is_counted = False
 
     async def send(
         self, body: bytes, estimate: CostEstimate | None, *, may_retry: bool
@@ -82,7 +83,7 @@ class Attempt:
                 if result.status not in VENDOR_FAULTS:
                     return result
             except ApiError as error:
-                self.may_be_billed &= error.status == 504
+                self.may_be_billed &= error.code in ("upstream_timeout", "upstream_broke_off")
                 result = error
             if not (
                 retried < max_retries
@@ -110,6 +111,7 @@ class Attempt:
                 if (cap := affordable_cap(refusal, estimate, body)) is None:
                     raise
                 estimate, self._lowered_cap = estimate._replace(cap=cap), cap
+        self._estimate = estimate
         if self._lowered_cap is None:
             return body
         if _CAP_LOWERED not in entry.flags:
@@ -152,10 +154,10 @@ class Attempt:
     async def read_whole(self, count_output: Callable[[bytes], int]) -> bytes:
         """`count_output` is used only if the reply reports no usage."""
         answer = await self.response.whole(self._request.max_body_bytes)
-        self.usage_report, self._is_read = read_usage_report(answer), True
+        self.usage_report = read_usage_report(answer)
         if has_error(answer):
             self._entry.outcome = "upstream_error"
-        self._count_output = lambda: count_output(answer)
+        self._count_output = lambda: count_output(answer) or None
         return answer
 
     async def read_events(
@@ -204,7 +206,8 @@ class Attempt:
                 elif stream and stream.pending_bytes < max_bytes:
                     stream.feed(chunk)
                 yield chunk
-            self._is_read = self.has_stream_ended = True
+            if self._stream:
+                self._end_stream(self._stream, None)
         finally:
             if self._stream:
                 await self._wait_for_usage(self._stream)
@@ -235,6 +238,9 @@ class Attempt:
         self._is_closed, hold = True, self._hold
         if self._has_response:
             self.response.close()
+        stream = self._stream
+        if stream and stream.has_failed and not (stream.is_done or stream.output_tokens()):
+            self.may_be_billed = False  # an error before any content, too late to be retried
         if not (self.may_be_billed and self._expected):
             self.give_back_reservation()
             return
@@ -243,18 +249,24 @@ class Attempt:
         try:
             self.charge = charge = self._charge(self._expected)
             usage = charge.usage
-            cost = max(charge.cost or 0, cost if self._may_cost_more() else 0)
+            cost = max(charge.cost or 0, min(cost, self._highest_cost(charge, cost)))
         finally:
             if hold:
                 self._request.services.reserver.settle(hold, usage, cost)
 
-    def _may_cost_more(self) -> bool:
-        """Whether the vendor may bill output that neither its usage nor our count covers."""
-        if self._is_usage_final:
-            return False
-        stream = self._stream
-        is_whole = stream.has_ended and not stream.has_failed if stream else self._is_read
-        return not is_whole or self.upstream.profile(self.model).reasons
+    def _highest_cost(self, charge: Charge, reserved: int) -> int:
+        """The most that the vendor may bill, where its usage does not say."""
+        stream, reasons = self._stream, self.upstream.profile(self.model).reasons
+        is_whole = stream.has_ended and not stream.has_failed if stream else self._is_counted
+        if self._is_usage_final or (is_whole and not reasons):
+            return 0
+        if stream is None or stream.has_ended:
+            return reserved
+        # A vendor stops writing soon after its stream is closed.
+        rest = self._estimate._replace(cap=MIN_LOWERED_CAP)
+        if self.usage_report.reported:
+            rest = rest._replace(input=0, spare_input=0)
+        return (charge.cost or 0) + rest.cost()
 
     def _charge(self, expected: Expected) -> Charge:
         entry, upstream, stream = self._entry, self.upstream, self._stream
@@ -273,8 +285,9 @@ class Attempt:
             count = stream.output_tokens if stream else self._count_output
             if count is None and self._has_response and self.response.is_stream:
                 count = int  # the stream was cut before its first word
-            cap = self._lowered_cap or expected.cap
-            return estimate_usage(expected._replace(cap=cap), count and count(), may_reason=reasons)
+            cap, seen = self._lowered_cap or expected.cap, count and count()
+            self._is_counted = seen is not None
+            return estimate_usage(expected._replace(cap=cap), seen, may_reason=reasons)
 
         charge = price_call(upstream, self.model, report, entry.time, guess)
         charge.book_on(entry)

@@ -15,13 +15,14 @@ from msgspec import Raw
 
 from tokenweir.apis import batches, sizing
 from tokenweir.apis.raw_json import read_field, split_body
+from tokenweir.config.money import Budget
 from tokenweir.http.errors import ApiError
 from tokenweir.ledger.days import day_of
 from tokenweir.pipeline.attempt import Attempt
 from tokenweir.pipeline.context import RequestContext
 from tokenweir.pipeline.estimates import estimate_cost
 from tokenweir.telemetry.entry import Entry
-from tokenweir.upstreams.charges import price_call
+from tokenweir.upstreams.charges import SNAPSHOT_SUFFIX, price_call
 from tokenweir.upstreams.upstream import Upstream
 from tokenweir.util.private_files import private_file
 from tokenweir_policies.core.costs import Usage
@@ -31,12 +32,14 @@ from tokenweir_policies.core.records import store_key
 _BATCHES = re.compile(r"(?:messages/)?batches")
 _STATUS = re.compile(r"batches(?:/[^/]+)?")
 _RESULTS = re.compile(r"files/([^/]+)/content|messages/batches/([^/]+)/results")
+_ENDED = ("completed", "failed", "expired", "cancelled")
 _MAX_OBJECT_BYTES = 2**20
 _BOOKED_SECONDS = 35 * 86_400
 
 
 class _Held(msgspec.Struct):
     app: str
+    team: str | None
     cost: int
     day: date
 
@@ -84,6 +87,19 @@ class BatchStep:
         """A vendor's ids are unique, and any of its callers may fetch a batch that another made."""
         return store_key(self._upstream.name.encode(), kind, (vendors_id or "").encode())
 
+    async def _held(self, batch_id: str) -> _Held | None:
+        [stored] = await self._store.get_many([self._key(b"held", batch_id)])
+        return msgspec.msgpack.decode(stored, type=_Held) if stored else None
+
+    async def _release(self, batch_id: str) -> None:
+        held = await self._held(batch_id)
+        if held and await self._store.claim(self._key(b"released", batch_id), _BOOKED_SECONDS):
+            self._services.budgets.hold_for_batch(self._budgets_of(held), -held.cost, held.day)
+
+    def _budgets_of(self, held: _Held) -> list[Budget]:
+        owners = ("app", held.app), ("team", held.team)
+        return [each for each in self._services.config.budgets() if each[:2] in owners]
+
     def _cost_of(self, requests: Iterable[batches.BatchRequest]) -> int | None:
         total = 0
         for fields, has_output in requests:
@@ -128,7 +144,7 @@ class _Creation(BatchStep):
         if self._cost is not None:
             app, batch_id = self._request.caller.app, read_field(self._reply(), "id", str)
             self._services.budgets.hold_for_batch(app.budgets, self._cost, self._today)
-            held = _Held(app.name, self._cost, self._today)
+            held = _Held(app.name, app.settings.team, self._cost, self._today)
             self._store.put(self._key(b"held", batch_id), msgspec.msgpack.encode(held))
             attempt.give_back_reservation()
 
@@ -142,6 +158,8 @@ class _Status(BatchStep):
             batch_id, file_id = (read_field(batch, n, str) for n in ("id", "output_file_id"))
             if batch_id and file_id:
                 self._store.put(self._key(b"results", file_id), batch_id.encode())
+            elif batch_id and read_field(batch, "status", str) in _ENDED:
+                await self._release(batch_id)  # it has no results, so nothing is billed
 
 
 class _Results(BatchStep):
@@ -162,7 +180,10 @@ class _Results(BatchStep):
         if (result := batches.read_result(line)) is None:
             return
         entry = self._request.entry
-        charge = price_call(self._upstream, *result, entry.time, Usage, is_batch=True)
+        model, report = result
+        # The request is long gone, but it will have named the model without its date.
+        requested = SNAPSHOT_SUFFIX.sub("", model)
+        charge = price_call(self._upstream, requested, report, entry.time, Usage, is_batch=True)
         row = msgspec.structs.replace(entry, kind="batch", attempts=0)
         charge.book_on(row)
         row.model = row.served_model
@@ -172,25 +193,23 @@ class _Results(BatchStep):
 
     async def _finish(self, attempt: Attempt) -> None:
         self._add(bytes(self._pending))
-        if self._rows:
-            # A client that leaves now must not stop the booking halfway.
-            await asyncio.shield(self._book())
+        # A client that leaves now must not stop the booking halfway.
+        await asyncio.shield(self._book())
 
     async def _book(self) -> None:
-        if not await self._claim_booking():
-            return
-        services, app = self._services, self._request.caller.app
-        for row in self._rows.values():
-            services.recorder.book(row)
-        cost = sum(row.cost or 0 for row in self._rows.values())
-        services.budgets.spend(app.budgets, cost, self._today)
-        [batch_id] = await self._store.get_many([self._key(b"results", self._id)])
-        key = self._key(b"held", batch_id.decode() if batch_id else self._id)
-        if stored := (await self._store.get_many([key]))[0]:
-            held = msgspec.msgpack.decode(stored, type=_Held)
-            if held.app == app.name:
-                services.budgets.hold_for_batch(app.budgets, -held.cost, held.day)
-                self._store.delete(key)
+        services, rows = self._services, self._rows.values()
+        [named] = await self._store.get_many([self._key(b"results", self._id)])
+        batch_id = named.decode() if named else self._id
+        held = await self._held(batch_id)
+        if rows and await self._claim_booking():
+            for row in rows:
+                if held:  # the app that made the batch pays, whoever fetches its results
+                    row.app, row.team = held.app, held.team
+                services.recorder.book(row)
+            budgets = self._budgets_of(held) if held else self._request.caller.app.budgets
+            services.budgets.spend(budgets, sum(row.cost or 0 for row in rows), self._today)
+        if all(row.cost is not None for row in rows):
+            await self._release(batch_id)
 
     async def _claim_booking(self) -> bool:
         """The store decides between replicas, and a file outlasts a restart without Redis."""
@@ -212,7 +231,7 @@ def batch_step(
     if request.http.method == "GET":
         if found := _RESULTS.fullmatch(endpoint):
             return _Results(request, upstream, found[1] or found[2])
-        if has_budgets and _STATUS.fullmatch(endpoint):
+        if _STATUS.fullmatch(endpoint):
             return _Status(request, upstream, fields)
     elif request.http.method == "POST" and has_budgets:
         if _BATCHES.fullmatch(endpoint):

@@ -126,7 +126,7 @@ class Fallbacks:
         """For any failure of a model that a policy chose."""
         if (policy := self._rerouted_by) is None:
             return False
-        self._book_timed_out_call()
+        self._book_timed_out_call(failure)
         self._request.services.metrics.event(policy, "fell_back")
         if not isinstance(failure, ApiError):
             is_refused = failure.status < 500 and failure.status != 429
@@ -157,7 +157,7 @@ class Fallbacks:
             failure.status >= 500 if is_ours else failure.status in _OUTAGES
         ):
             return False
-        self._book_timed_out_call()
+        self._book_timed_out_call(failure)
         self._outage, self._failover, self._rejected_rewrite = failure, None, None
         upstream = prompt.upstream
         request.services.metrics.event("failover", upstream.name)
@@ -186,12 +186,13 @@ class Fallbacks:
             prompt.cap_field = None
         return prompt.body() != self._sent
 
-    def _book_timed_out_call(self) -> None:
+    def _book_timed_out_call(self, failure: Failure) -> None:
         """Moves its charge to a row of its own, since the request goes on."""
         if not (self.attempt and self.attempt.may_be_billed):
             return
         self.attempt, row = None, self._request.entry.take_charge()
-        row.kind, row.outcome, row.status, row.attempts = "timed_out", "upstream_timeout", 504, 0
+        row.kind, row.status, row.attempts = "timed_out", failure.status, 0
+        row.outcome = failure.code if isinstance(failure, ApiError) else row.outcome
         if (policy := self._prompt.context.diverted_by) and row.cost:
             book_as_loss(row, policy)
         self._request.services.recorder.book(row)

@@ -15,7 +15,7 @@ from tokenweir.pipeline.estimates import Expected, estimate_cost
 from tokenweir.pipeline.holdout import cohort_of
 from tokenweir.pipeline.own_calls import UpstreamModelClient
 from tokenweir.upstreams.upstream import Upstream
-from tokenweir_policies.core.conversation import Conversation
+from tokenweir_policies.core.conversation import Conversation, Message
 from tokenweir_policies.core.costs import Usage
 from tokenweir_policies.core.own_tools import continuing
 from tokenweir_policies.core.policy import PolicyContext, RequestInfo, ToolRound
@@ -115,7 +115,7 @@ class Prompt:
             prompt.fields,
             self.context.now,
             tokens=prompt.tokens,
-            attached_tokens=2 * sum(each.tokens for each in prompt.messages if each.has_attachment),
+            attached_tokens=sum(map(_uncounted_tokens, prompt.messages)),
             cap=self._output_cap(),
         )
 
@@ -123,7 +123,9 @@ class Prompt:
         context = self.context
         if self.original.options.is_deferred:
             return Expected(Usage)
-        return Expected(lambda: expected_usage(context), context.prompt.options.max_tokens)
+        options = context.prompt.options
+        cap = options.max_tokens and options.max_tokens * options.choices
+        return Expected(lambda: expected_usage(context), cap)
 
     def _output_cap(self) -> int | None:
         prompt = self.context.prompt
@@ -150,6 +152,13 @@ class Prompt:
                 request.caller.headers,
             ),
         )
+
+
+def _uncounted_tokens(message: Message) -> int:
+    """The part of a message's size that is a guess: attachments, and reasoning sent back."""
+    if message.has_attachment:
+        return 2 * message.tokens
+    return max(0, len(message.raw) - len(message.text)) // 6 if message.has_reasoning else 0
 
 
 def _skipped(header: str | None) -> frozenset[str]:

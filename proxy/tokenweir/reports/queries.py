@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from datetime import date
+from datetime import date, timedelta
 from decimal import Decimal
 from typing import Any
 
@@ -12,7 +12,7 @@ from tokenweir.config.model import Config
 from tokenweir.config.money import Budget
 from tokenweir.ledger import tables
 from tokenweir.ledger.columns import TOTALS
-from tokenweir.ledger.days import SLOT_SECONDS, slot_of
+from tokenweir.ledger.days import SLOT_SECONDS, slot_of, start_of
 from tokenweir.reports.selection import Selection
 from tokenweir.telemetry.entry import time_of
 
@@ -106,10 +106,20 @@ class Queries:
             return []
         starts = {"daily": today, "monthly": today.replace(day=1)}
         rows = {p: self.totals(Selection(day, today), ("app", "team")) for p, day in starts.items()}
-        return [
-            (each, sum(row["cost"] for row in rows[each.period] if row[each.owner] == each.name))
-            for each in budgets
+        # Rows keep the day that they had, so after a change of time zone the slots know better.
+        start, apps = start_of(today, self.config.timezone), self.config.apps
+        slots = [
+            row | {"team": apps[row["app"]].team if row["app"] in apps else None}
+            for row in self.recent(start, start_of(today + timedelta(1), self.config.timezone) - 1)
         ]
+
+        def spent(budget: Budget) -> int:
+            views = [rows[budget.period], slots] if budget.period == "daily" else [rows["monthly"]]
+            return max(
+                sum(r["cost"] for r in view if r[budget.owner] == budget.name) for view in views
+            )
+
+        return [(each, spent(each)) for each in budgets]
 
     def alerts(self, start: float, end: float, app: str | None) -> list[Row]:
         table = tables.alerts

@@ -1,7 +1,6 @@
 """Raises the budgets' counters to the spend in the ledger, after a restart or a lost Redis."""
 
 import asyncio
-import logging
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -12,8 +11,6 @@ from tokenweir.ledger.days import day_of
 from tokenweir.ledger.writer import Ledger
 from tokenweir.limits.budgets import Budgets
 from tokenweir.util.threads import in_own_thread
-
-log = logging.getLogger(__name__)
 
 _TIMEOUT_SECONDS = 10
 
@@ -26,10 +23,7 @@ class BudgetSync:
         """Waits for each read however long it takes, so a hung database blocks only one thread."""
         while True:
             await asyncio.sleep(config().alerts.check_seconds)
-            try:
-                await self._catch_up(config())
-            except Exception as error:
-                log.error("budgets could not be read from the ledger", exc_info=error)
+            await self._catch_up(config())
 
     async def catch_up(self, config: Config) -> None:
         """For budgets that are about to be enforced for the first time."""

@@ -17,7 +17,7 @@ from tokenweir_policies.core.costs import ModelInfo, Price, Usage
 
 # By Anthropic's `inference_geo`.
 REGION_MULTIPLIERS = {"us": 1.1}
-_SNAPSHOT_SUFFIX = re.compile(r"[-@](?:\d{4}-\d\d-\d\d|\d{3,8}|latest)$")
+SNAPSHOT_SUFFIX = re.compile(r"[-@](?:\d{4}-\d\d-\d\d|\d{3,8}|latest)$")
 
 
 class Terms(NamedTuple):
@@ -119,7 +119,7 @@ def _billed_model(upstream: Upstream, requested: str, answered: str | None, now:
     if asked.source == "config":
         # A name that only the operator knows, such as a deployment's, stands for whatever answers.
         is_alias = got.source == "table" and asked.listed_as in (None, got.listed_as)
-        is_snapshot = _SNAPSHOT_SUFFIX.sub("", answered) == requested
+        is_snapshot = SNAPSHOT_SUFFIX.sub("", answered) == requested
         has_own_price = answered in upstream.config.prices
         return requested if (is_alias or is_snapshot) and not has_own_price else answered
     is_same = got.source == asked.source and got.listed_as == asked.listed_as

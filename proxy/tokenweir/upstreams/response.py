@@ -1,6 +1,7 @@
 """An upstream's reply, as it arrives."""
 
 import asyncio
+import codecs
 import time
 
 import aiohttp
@@ -17,7 +18,7 @@ NETWORK_ERRORS = (aiohttp.ClientError, TimeoutError)
 _MAX_UNTRANSLATED_BYTES = 64 * 2**20
 _MAX_ERROR_BYTES, _MAX_OPENING_BYTES = 2**16, 2**20
 _OPENING_SECONDS = 3
-_EVENT_FIELDS = (b"data:", b"event:", b"id:", b":")
+_EVENT_FIELDS = (b"data:", b"event:", b"id:", b"retry:", b":")
 
 
 class UpstreamResponse:
@@ -82,7 +83,8 @@ class UpstreamResponse:
             if not self.is_stream:
                 return await self._look_at_reply()
             if not chunk:
-                last = judge_opening(self._ahead[start:])
+                rest = self._ahead[start:]
+                last = error_in_reply(rest) or judge_opening(rest)
                 return last if isinstance(last, HiddenError) else None
         return None
 
@@ -101,8 +103,9 @@ class UpstreamResponse:
 
     def _correct_content_type(self, first: bytes) -> None:
         """Some servers label a stream as JSON or as plain text, or a whole reply as a stream."""
-        start, self._doubts_content_type = first.lstrip()[:6], False
-        is_stream = start.startswith(_EVENT_FIELDS) or (self.is_stream and start[:1] != b"{")
+        start, self._doubts_content_type = first.removeprefix(codecs.BOM_UTF8).lstrip()[:6], False
+        has_field = any(start[: len(name)] == name[: len(start)] for name in _EVENT_FIELDS)
+        is_stream = has_field or (self.is_stream and start[:1] != b"{")
         if is_stream != self.is_stream:
             self.is_stream = is_stream
             self.headers["Content-Type"] = EVENT_STREAM if is_stream else "application/json"

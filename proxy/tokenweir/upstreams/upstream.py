@@ -4,6 +4,7 @@ import asyncio
 import dataclasses
 import functools
 import ssl
+import time
 from typing import Any
 
 import aiohttp
@@ -30,6 +31,8 @@ from tokenweir_policies.core.policy import Store
 
 # Some prices change with the time of day, always on a quarter of an hour.
 _PRICE_PERIOD_SECONDS = 900
+_CONNECT_ERRORS = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
+_ACCEPTED_SECONDS = 1
 _ADAPTERS = {"anthropic": AnthropicAdapter, "azure": AzureAdapter}
 
 
@@ -108,6 +111,7 @@ class Upstream:
     ) -> UpstreamResponse:
         (path, headers, body, open_translator), alarm = outgoing, asyncio.Timeout(None)
         url = self._url(path)
+        started = time.monotonic()
         timer = self.state.calls.begin(self.settings.timeouts, lambda: alarm.reschedule(0))
         try:
             async with alarm:
@@ -117,7 +121,10 @@ class Upstream:
         except BaseException as error:
             timer.end()
             if isinstance(error, NETWORK_ERRORS):
-                raise network_failure(self.name, error) from error
+                # An idle connection that the vendor has closed fails at once, with nothing read.
+                is_connected = not isinstance(error, _CONNECT_ERRORS)
+                has_begun = is_connected and time.monotonic() - started > _ACCEPTED_SECONDS
+                raise network_failure(self.name, error, has_begun=has_begun) from error
             raise
         reply = UpstreamResponse(self.name, response, timer)
         reply.open_translator = open_translator

@@ -1,11 +1,13 @@
 """Success is judged by the body, and not by the status or the content type."""
 
+import asyncio
 import json
 
 import pytest
 from aiohttp import web
 
 from tests.support.apis import PATHS, body_for, sse, stream_parts, whole_reply
+from tests.support.vendor import open_stream
 from tokenweir.pipeline import retries
 
 on_every_path = pytest.mark.parametrize("path", PATHS)
@@ -85,7 +87,8 @@ async def test_an_error_after_content_is_passed_on_and_charged(proxy, vendor, pa
 @on_every_path
 @pytest.mark.parametrize("content_type", ["application/json", "text/plain"])
 async def test_a_stream_under_another_content_type_is_a_stream(proxy, vendor, path, content_type):
-    vendor.answer = in_turn(b"".join(stream_parts(path, "Blue.")), content_type=content_type)
+    events = b"retry: 3000\n\n" + b"".join(stream_parts(path, "Blue."))
+    vendor.answer = in_turn(events, content_type=content_type)
     response = await proxy.client.post(f"/v1/{path}", json=body_for(path, stream=True))
     assert (response.content_type, "Blue." in await response.text()) == ("text/event-stream", True)
     entry = await proxy.booked()
@@ -112,3 +115,41 @@ async def test_a_translated_error_in_a_200_is_an_error_too(start_proxy, vendor, 
     proxy = await start_proxy({"kind": "anthropic", "retries": 0})
     vendor.answer = in_turn(failed if stream else OVERLOADED)
     assert ((await proxy.chat(stream=stream)).status, (await proxy.booked()).cost) == (529, 0)
+
+
+@pytest.mark.parametrize(
+    "opening",
+    [
+        sse({"type": "content_block_start", "content_block": {"type": "text", "text": ""}}),
+        sse({"type": "response.output_item.added", "item": {"type": "message", "content": []}}),
+    ],
+)
+@pytest.mark.parametrize("error", [sse(OVERLOADED), json.dumps(OVERLOADED).encode()])
+async def test_an_empty_block_is_no_content(start_proxy, vendor, opening, error):
+    proxy, vendor.answer = await start_proxy({"retries": 0}), in_turn(opening + error)
+    assert (await proxy.client.post("/v1/messages", json=body_for("messages"))).status == 529
+
+
+async def test_an_error_too_late_to_retry_is_free_if_nothing_was_written(
+    proxy, vendor, monkeypatch
+):
+    async def answer(request, _):
+        stream = await open_stream(request)
+        await stream.write(stream_parts("messages", "")[0])
+        await has_status.wait()
+        await stream.write(sse(OVERLOADED))
+        return stream
+
+    monkeypatch.setattr("tokenweir.upstreams.response._OPENING_SECONDS", 0.01)
+    vendor.answer, has_status = answer, asyncio.Event()
+    response = await proxy.client.post("/v1/messages", json=body_for("messages", stream=True))
+    has_status.set()
+    assert "Overloaded" in await response.text()
+    entry = await proxy.booked()
+    assert (entry.outcome, entry.cost) == ("upstream_error", 0)
+
+
+async def test_a_relayed_stream_that_stops_short_is_booked_as_broken(proxy, vendor):
+    vendor.answer = in_turn(b"".join(stream_parts("messages", "Blue.")[:2]))
+    await (await proxy.client.post("/v1/messages", json=body_for("messages"))).read()
+    assert (await proxy.booked()).outcome == "upstream_broke_off"

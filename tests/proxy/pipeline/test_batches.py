@@ -17,7 +17,9 @@ def lines(rows):
 
 @pytest.fixture(autouse=True)
 def batch_api(vendor):
-    chat, message = (whole_reply(p, "Blue.") | {"model": "strong"} for p in ("chat", "messages"))
+    chat, message = (
+        whole_reply(p, "Blue.") | {"model": "strong-2026-08-01"} for p in ("chat", "messages")
+    )
     results = {
         "/v1/files/file-out/content": lines(
             [
@@ -37,6 +39,8 @@ def batch_api(vendor):
     async def answer(request, body):
         if request.path in results:
             return web.Response(text=results[request.path])
+        if request.path == "/v1/batches/batch_1" and request.query:
+            return web.json_response({"id": "batch_1", "status": "failed"})
         if request.path == "/v1/files":
             return web.json_response({"id": "file-in"})
         return web.json_response({"id": "batch_1", "output_file_id": "file-out"})
@@ -59,10 +63,10 @@ async def create(proxy, kind):
     return response.status
 
 
-async def fetch_results(proxy, kind):
+async def fetch_results(proxy, kind, base="/v1"):
     paths = ["batches/batch_1", "files/file-out/content"]
     for path in ["messages/batches/batch_1/results"] if kind == "anthropic" else paths:
-        text = await (await proxy.client.get(f"/v1/{path}")).text()
+        text = await (await proxy.client.get(f"{base}/{path}")).text()
     assert len(text.splitlines()) == 4
 
 
@@ -99,3 +103,18 @@ async def test_a_batch_of_a_file_that_was_never_seen_has_no_known_cost(start_pro
 async def test_another_file_is_not_booked(proxy):
     await (await proxy.client.get("/v1/files/file-notes/content")).read()
     assert [entry.kind for entry in proxy.entries] == ["request"]
+
+
+async def test_a_batch_that_failed_holds_nothing(start_proxy):
+    proxy = await start_proxy(apps=BUDGET)
+    await create(proxy, "openai")
+    await (await proxy.client.get("/v1/batches/batch_1?failed")).read()
+    assert await create(proxy, "openai") == 200
+
+
+async def test_the_app_that_made_a_batch_pays_for_it(start_proxy):
+    proxy = await start_proxy(apps=BUDGET | {"reader": {}})
+    await create(proxy, "openai")
+    await fetch_results(proxy, "openai", "/apps/reader/v1")
+    assert [entry.app for entry in proxy.entries if entry.kind == "batch"] == ["default"]
+    assert await create(proxy, "openai") == 200

@@ -7,7 +7,8 @@ import pytest
 from aiohttp import web
 
 from tests.support.apis import IMAGE, PATHS, body_for, stream_parts, whole_reply
-from tests.support.messages import prose
+from tests.support.books import at
+from tests.support.messages import assistant, prose
 from tests.support.vendor import open_stream
 
 on_every_path = pytest.mark.parametrize("path", PATHS)
@@ -150,3 +151,57 @@ async def test_a_new_time_zone_grants_no_second_day(with_budget, vendor):
     for zone in ("Pacific/Kiritimati", "Pacific/Pago_Pago"):
         proxy.services.use(proxy.services.config.model_copy(update={"timezone": zone}))
         assert (await proxy.chat(max_tokens=200)).status == 402
+
+
+async def test_nor_does_a_restart_in_one(start_proxy):
+    apps = {"default": {"team": "t"}}
+    budget = {"apps": apps, "teams": {"t": {"budget": {"daily_usd": 0.004}}}}
+    first = await start_proxy(**budget, clock=lambda: at("2027-01-13 17:00"))
+    assert (await first.chat(max_tokens=200)).status == 200
+    await first.client.close()
+    second = await start_proxy(
+        **budget, clock=lambda: at("2027-01-13 17:10"), timezone="Asia/Tokyo"
+    )
+    assert (await second.chat(max_tokens=200)).status == 402
+
+
+@on_every_path
+async def test_stopping_a_stream_does_not_spend_a_large_cap(with_budget, vendor, path):
+    opening, text, *_ = stream_parts(path, "Blue.")
+    proxy, vendor.answer = await with_budget(1.5), stalling(opening + text)
+    await leave_at(proxy, path, text, body_for(path, cap=128_000, stream=True))
+    [spent] = proxy.services.budgets._spent.values()
+    assert 81_920_000 < spent < 90_000_000
+
+
+@pytest.mark.parametrize(("accepted_after", "calls", "is_charged"), [(60, 3, False), (0, 1, True)])
+async def test_a_connection_that_drops_late_may_have_been_billed(
+    proxy, vendor, monkeypatch, accepted_after, calls, is_charged
+):
+    async def drop(request, body):
+        request.transport.close()
+        return web.Response()
+
+    monkeypatch.setattr("tokenweir.upstreams.upstream._ACCEPTED_SECONDS", accepted_after)
+    vendor.answer = drop
+    assert (await proxy.chat()).status == 502
+    assert (len(vendor.received), (await proxy.booked()).cost > 0) == (calls, is_charged)
+
+
+LONG = prose(0, 20_000)
+
+
+@pytest.mark.parametrize(
+    ("path", "fields"),
+    [
+        ("responses", {"input": [{"type": "shell_call_output", "output": [{"stdout": LONG}]}]}),
+        ("chat/completions", {"messages": [assistant("Hm.", reasoning_content=LONG)]}),
+        ("messages", {"messages": [assistant([{"input": {"type": "file", "content": LONG}}])]}),
+        ("messages", {"tools": [{"input_schema": {f"name_{n}": {} for n in range(9000)}}]}),
+        ("embeddings", {"input": "GATTACA" * 9000}),
+    ],
+)
+async def test_text_is_reserved_wherever_it_stands(with_budget, path, fields):
+    proxy = await with_budget(0.035)
+    response = await proxy.client.post(f"/v1/{path}", json=body_for(path, cap=10) | fields)
+    assert response.status == 402

@@ -101,7 +101,8 @@ async def test_every_output_survives_it(
     report = await page("/api/report?by=scene,model,session")
     assert report["totals"]["requests"] == 2
     [call] = (await page(f"/api/requests/{odd.request_id}"))["calls"]
-    assert not field or "odd" in str((call | call["details"])[field])
+    column = "requested_model" if field == "model" else field
+    assert not field or "odd" in str((call | call["details"])[column])
 
     await proxy.monitor.check()
     [alert] = json.loads(valid(receiver.last.raw))["alerts"]

@@ -7,7 +7,7 @@ expires, or a prefix seen before.
 
 import msgspec
 
-from tokenweir_policies.core.conversation import Conversation, Message
+from tokenweir_policies.core.conversation import Conversation, Message, starts_group
 from tokenweir_policies.core.policy import Decision, Policy, PolicyContext, PolicySettings
 from tokenweir_policies.core.records import prefix_digests, store_key
 
@@ -102,9 +102,14 @@ def _previous_request_end(context: PolicyContext) -> int:
 
 
 async def _ends_seen_before(context: PolicyContext) -> set[int]:
-    """The ends of the instructions, few-shot prefix and whole prompt, if recently sent."""
-    prompt = context.prompt
-    ends = sorted({prompt.instructions_end, len(prompt.messages) - 1, len(prompt.messages)} - {0})
+    """The ends of the instructions, few-shot prefix and whole prompt, if recently sent.
+
+    A closing system message that the client drops again hides a conversation from the records. If
+    the last turn's prompt was seen up to that message, this turn's is marked up to it too.
+    """
+    prompt, length = context.prompt, len(context.prompt.messages)
+    last_turn_end, turn_end = _ends_without_closing_note(prompt)
+    ends = sorted({prompt.instructions_end, last_turn_end, turn_end or length - 1, length} - {0})
     keys = [
         store_key(context.scope, b"seen", context.setup_hash, prefix_digests(prompt, e))
         for e in ends
@@ -112,7 +117,20 @@ async def _ends_seen_before(context: PolicyContext) -> set[int]:
     seen = await context.store.get_many(keys)
     for key in keys:
         context.store.put(key, b"1", context.model_info.cache.lifetime_seconds)
-    return {end for end, is_seen in zip(ends, seen, strict=True) if is_seen}
+    found = {end for end, is_seen in zip(ends, seen, strict=True) if is_seen}
+    return found | {turn_end} if last_turn_end in found else found
+
+
+def _ends_without_closing_note(prompt: Conversation) -> tuple[int, int]:
+    """Where the last turn's prompt and this one's end. Zeros unless a system message closes it."""
+    messages, start = prompt.messages, prompt.instructions_end
+    end = len(messages)
+    while end > start and messages[end - 1].role == "system":
+        end -= 1
+    if end == len(messages):
+        return 0, 0
+    replies = (at for at in range(end - 1, start, -1) if messages[at].role == "assistant")
+    return next((at for at in replies if starts_group(messages, at)), 0), end
 
 
 async def _may_move_instructions(context: PolicyContext) -> bool:

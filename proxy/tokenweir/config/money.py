@@ -30,7 +30,8 @@ class PriceSettings(Settings):
     """Per million tokens read from the vendor's cache. Without it they are booked at the input
     price, while policies assume a typical discount."""
     cache_write: Money | None = None
-    """The full price per million tokens written to the cache. By default, the input price."""
+    """The full price per million tokens written to the cache. By default, the input price times
+    the premium that the bundled table lists for the model, if any."""
     currency: str = "USD"
     """`USD`, or the code of the top-level `currency`."""
 

@@ -80,6 +80,8 @@ def price_call(
     info = upstream.model_info(model, now, tier)
     if "requests" in info.unit_prices and usage.input:
         counts["requests"] = 1
+    if upstream.profile(model).always_searches and usage.input and "web_searches" not in counts:
+        counts["web_searches"], is_estimated = 1, True
     if not (counts or runs or tier or region) and vendors_cost is None:
         cost = info.bill(usage) if info.is_known and usage.input else None
         return Charge(model, usage, cost, is_estimated or info.is_estimate, answer_usage=usage)

@@ -47,8 +47,12 @@ def find_model_info(
             unit_prices=in_tier.unit_prices,
         )
     elif given := config.fallback_price if name is None else config.prices[name]:
+        price = given.price(config.currency)
+        if given.cache_write is None and standard and standard.price.input:
+            premium = standard.price.cache_write / standard.price.input
+            price = price._replace(cache_write=price.input * premium)
         info = ModelInfo(
-            given.price(config.currency),
+            price,
             cache,
             has_unknown_discount=given.cached_input is None,
             is_estimate=name is None,

@@ -43,6 +43,8 @@ class Profile(NamedTuple):
     can_skip_cache: bool = False
     cap_field: str = "max_tokens"
     streamed_usage: bool = True
+    always_searches: bool = False
+    """Each call is billed a web search, which its usage does not report."""
     unstreamed_fields: Mapping[str, Any] = {}
     """What a chat request must set unless it is streamed."""
     traits: ModelTraits = DEFAULT_TRAITS

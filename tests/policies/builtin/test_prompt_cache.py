@@ -64,3 +64,15 @@ async def test_the_clients_own_markers_are_left_alone():
 async def test_empty_text_is_never_marked():
     messages = [LONG, user("Do it."), calling("act"), result(""), assistant("Done.")]
     assert marked((await Rig("markers").play(messages))[-1]) == [0, 1]
+
+
+async def test_a_conversation_is_marked_up_to_a_closing_note_that_changes():
+    rig, messages = Rig("markers"), [LONG, *chat(4)[1:]]
+    prompts = [await rig.send([*messages[:end], system(f"It is 10:{end}.")]) for end in (2, 4, 6)]
+    assert [marked(prompt) for prompt in prompts] == [[], [0, 1, 3], [0, 3, 5]]
+
+
+async def test_a_closing_note_alone_is_no_evidence_of_reuse():
+    rig = Rig("markers")
+    for seed in range(3):
+        assert not marked(await rig.send([*chat(20, seed=seed)[1:-1], system("Be brief.")]))

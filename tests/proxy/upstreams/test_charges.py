@@ -65,7 +65,13 @@ def test_multipliers_stack_on_tokens_and_leave_fees_alone():
 
 def test_a_configured_price_has_the_same_surcharges():
     usage = TOKENS | ONE_HOUR | {"server_tool_use": {"web_search_requests": 1}}
-    assert usd(charge(OPUS, usage, settings={"prices": {OPUS: OWN}})) == 0.011 + 0.09 + 0.01
+    assert usd(charge(OPUS, usage, settings={"prices": {OPUS: OWN}})) == 0.011 + 0.0925 + 0.01
+
+
+def test_a_search_model_is_billed_the_search_that_it_does_not_report():
+    charged = charge("gpt-5-search-api", CHAT)
+    assert (charged.units, charged.is_estimated) == ({"web_searches": 1}, True)
+    assert usd(charged) == 0.0125 + 0.01 + 0.01
 
 
 @pytest.mark.parametrize(("model", "cost"), [(SOL, 0.04 + 0.01), ("gpt-6-luna", 0.0025 + 0.0005)])

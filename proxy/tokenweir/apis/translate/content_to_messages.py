@@ -1,5 +1,6 @@
 """Chat messages as Anthropic's content blocks."""
 
+import base64
 import hashlib
 import re
 from collections import Counter
@@ -18,6 +19,16 @@ from tokenweir_policies.core.memo import Memo
 
 _NOT_IN_AN_ID = re.compile(r"[^\w-]", re.ASCII)
 _THINKING = ("thinking", "redacted_thinking")
+# How each kind of file begins, in base64. Apps often give every image one label, and Anthropic
+# refuses a wrong one.
+_MEDIA_TYPES = {
+    "iVBOR": "image/png",
+    "/9j/": "image/jpeg",
+    "R0lGOD": "image/gif",
+    "UklGR": "image/webp",
+    "JVBER": "application/pdf",
+}
+_EMPTY_TURN: Block = {"type": "text", "text": "(empty message)"}
 
 
 class _Message(NamedTuple):
@@ -54,6 +65,9 @@ def translate_messages(
     uses = Counter[str]()
     for raw in map(bytes, raws):
         message = _translated.get(raw) or _translated.put(raw, _translate(parse(raw)))
+        if not message.blocks and message.role == "user" != turns[-1].role:
+            # Anthropic refuses empty text, and without this turn it would continue its last reply.
+            message = message._replace(blocks=[_EMPTY_TURN])
         if message.blocks or message.thinking:
             if turns[-1].role != message.role:
                 turns.append(Turn(message.role))
@@ -66,10 +80,20 @@ def translate_messages(
                 turn.call_id = turn.call_id or next(ids, None)
         if message.spare_marker:
             mark_last(turns[-1].blocks, message.spare_marker)
+    if len(turns) == 1:  # only instructions, and Anthropic needs a turn
+        turns.insert(0, Turn("system"))
     system, *rest = turns
+    if rest[-1].role == "assistant":
+        _trim_prefill(rest[-1].blocks)
     if any(turn.role == "system" for turn in rest):
         rest = _place_system_turns(rest, takes_later_system)
     return system.blocks, rest
+
+
+def _trim_prefill(blocks: list[Block]) -> None:
+    """Anthropic refuses to continue a reply that ends in whitespace."""
+    if blocks and blocks[-1]["type"] == "text":
+        blocks[-1] = blocks[-1] | {"text": blocks[-1]["text"].rstrip()}
 
 
 def _place_system_turns(turns: list[Turn], takes_later_system: bool) -> list[Turn]:
@@ -124,6 +148,8 @@ def _translate(message: dict[str, Any]) -> _Message:
         marker = marker or next(filter(None, map(marker_of, reversed(blocks))), {})
         result = {"type": "tool_result", "tool_use_id": call_id_of(named)}
         role, blocks = "user", [result | {"content": list(map(unmarked, blocks))}]
+    elif role == "user" and blocks and message.get("name"):
+        blocks.insert(0, {"type": "text", "text": f"{message['name']}:"})
     elif role == "assistant":
         given = message.get("tool_calls") or [{}]
         for call, each in zip(read_calls(message), given, strict=False):
@@ -156,7 +182,11 @@ def _source(url: str) -> Block:
     if not url.startswith("data:"):
         return {"type": "url", "url": url}
     head, _, data = url.partition(",")
-    return {"type": "base64", "media_type": head[5:].partition(";")[0], "data": data}
+    stated = head[5:].partition(";")[0]
+    if stated.startswith("text/"):
+        return {"type": "text", "media_type": "text/plain", "data": base64.b64decode(data).decode()}
+    found = (kind for start, kind in _MEDIA_TYPES.items() if data.startswith(start))
+    return {"type": "base64", "media_type": next(found, stated), "data": data}
 
 
 def call_id_of(given: str) -> str:

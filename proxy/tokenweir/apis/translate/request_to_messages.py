@@ -47,6 +47,8 @@ _NEUTRAL: dict[str, tuple[Any, ...]] = {
 }
 _JSON_ONLY = "Reply with one JSON object and nothing else."
 _FORCED = ("any", "tool")
+# The least room beside a thinking budget, which is part of the cap.
+_ANSWER_TOKENS = 4096
 
 
 class Draft(NamedTuple):
@@ -120,7 +122,9 @@ def _unsupported(name: str) -> ApiError:
 def _draft(given: dict[str, Any], fields: Mapping[str, Raw], target: Target) -> Draft:
     traits, rules = target.profile.traits, target.profile.messages
     request = {name: value for name, value in given.items() if name in _SAME_IN_BOTH}
-    cap = given.get("max_completion_tokens", given.get("max_tokens", rules.default_cap))
+    budget = count_of(mapping(given.get("thinking")).get("budget_tokens")) or 0
+    default_cap = max(rules.default_cap, budget + _ANSWER_TOKENS)
+    cap = given.get("max_completion_tokens", given.get("max_tokens", default_cap))
     request["max_tokens"] = count_of(cap) or cap
     system, turns = translate_messages(
         split_array(fields["messages"]), takes_later_system=rules.takes_later_system
@@ -144,7 +148,8 @@ def _draft(given: dict[str, Any], fields: Mapping[str, Raw], target: Target) -> 
         "thinking": thinking,
         "output_config": output | {"effort": effort} if effort else output,
         "stop_sequences": _stop_sequences(given.get("stop"), traits, target.droppable),
-        "metadata": user and {"user_id": user},
+        # Anthropic refuses an id that looks like an email address.
+        "metadata": user and {"user_id": hashlib.sha256(user.encode()).hexdigest()},
         "tools": tools.listed,
         "tool_choice": tools.listed and _tool_choice(given, options, target),
     }

@@ -10,6 +10,13 @@ from tokenweir.vendors.profiles import MessagesRules
 
 _DEFINITIONS = ("$defs", "definitions")
 _MAY_JOIN_ANY_OF = ("anyOf", "title", "description", "default", *_DEFINITIONS)
+_SCALARS: dict[str, tuple[type, ...]] = {
+    "string": (str,),
+    "integer": (int,),
+    "number": (int, float),
+    "boolean": (bool,),
+    "null": (type(None),),
+}
 
 
 class _NotEnforceableError(Exception):
@@ -40,7 +47,11 @@ def _strict(schema: Any, rules: MessagesRules) -> Any:
             strict[key] = {name: _strict(inner, rules) for name, inner in value.items()}
         else:
             strict[key] = _strict(value, rules) if key in ("items", "anyOf", "allOf") else value
+    if "enum" in strict and isinstance(strict.get("type"), list):
+        strict["anyOf"] = _enum_by_type(strict.pop("enum"), strict.pop("type"))
     others = strict.get("additionalProperties")
+    if others and isinstance(others, dict):
+        raise _NotEnforceableError  # the schema describes keys that closing it would forbid
     if strict.get("properties") or others is False or ("properties" in strict and not others):
         strict["additionalProperties"] = False
     elif strict.get("type") == "object" or others is not None:
@@ -48,6 +59,18 @@ def _strict(schema: Any, rules: MessagesRules) -> Any:
     if moved:
         strict["description"] = f"{schema.get('description', '')} ({', '.join(moved)})".lstrip()
     return strict
+
+
+def _enum_by_type(values: list[Any], kinds: list[str]) -> list[dict[str, Any]]:
+    """An enum may stand only beside a single type."""
+    branches = [
+        {"type": kind} if kind == "null" else {"type": kind, "enum": of_kind}
+        for kind in kinds
+        if (of_kind := [each for each in values if type(each) in _SCALARS.get(kind, ())])
+    ]
+    if not branches:
+        raise _NotEnforceableError
+    return branches
 
 
 def _is_refused(key: str, schema: dict[str, Any], rules: MessagesRules) -> bool:

@@ -1,4 +1,5 @@
 import functools
+import hashlib
 import json
 
 import anthropic
@@ -93,7 +94,10 @@ CLOSED = {
         ),
         (
             {"reasoning_effort": "low", "user": "u"},
-            {"output_config": {"effort": "low"}, "metadata": {"user_id": "u"}},
+            {
+                "output_config": {"effort": "low"},
+                "metadata": {"user_id": hashlib.sha256(b"u").hexdigest()},
+            },
         ),
         (
             {

@@ -156,3 +156,68 @@ async def test_no_more_than_four_markers_are_sent():
         messages=[user(n) | MARKER for n in "abcde"], tools=[tool("f") | MARKER]
     )
     assert marked_in(sent) == ["a", "d", "e"]
+
+
+async def test_an_end_users_address_is_not_sent():
+    first, again, other = [
+        (await translated(user=name))["metadata"]["user_id"] for name in ("a@b.c", "a@b.c", "b@b.c")
+    ]
+    assert "@" not in first
+    assert first == again != other
+
+
+async def test_a_nullable_enum_has_one_type_in_each_branch():
+    unit = {"type": ["string", "null"], "enum": ["C", "F", None], "description": "Unit"}
+    schema = {"type": "object", "properties": {"unit": unit}}
+    request = await translated(response_format=schema_format(schema, strict=True))
+    assert request["output_config"]["format"]["schema"]["properties"]["unit"] == {
+        "description": "Unit",
+        "anyOf": [{"type": "string", "enum": ["C", "F"]}, {"type": "null"}],
+    }
+
+
+async def test_an_object_that_describes_further_keys_is_not_closed():
+    text = {"type": "string"}
+    schema = {"type": "object", "properties": {"id": text}, "additionalProperties": text}
+    request = await translated(response_format=schema_format(schema))
+    assert "output_config" not in request
+    assert "additionalProperties" in request["system"][0]["text"]
+
+
+async def test_the_default_cap_leaves_room_beside_a_thinking_budget():
+    assert (await translated("haiku-4-5", **budget(32000)))["max_tokens"] == 36096
+
+
+@pytest.mark.parametrize(
+    ("messages", "turns"),
+    [
+        ([system("A poem.")], [["<system_message>\nA poem.\n</system_message>"]]),
+        ([system("A poem."), user("")], [["(empty message)"]]),
+        ([user("a"), assistant("b"), user(" ")], [["a"], ["b"], ["(empty message)"]]),
+        ([user("a"), user("")], [["a"]]),
+        ([user("a"), assistant("Answer: ")], [["a"], ["Answer:"]]),
+        ([user("a") | {"name": "one"}, user("b") | {"name": "two"}], [["one:", "a", "two:", "b"]]),
+    ],
+)
+async def test_every_turn_has_text_that_the_vendor_takes(messages, turns):
+    sent = (await translated("haiku-4-5", messages=messages))["messages"]
+    assert [[block["text"] for block in turn["content"]] for turn in sent] == turns
+    assert sent[0]["role"] == "user"
+
+
+@pytest.mark.parametrize(
+    ("part", "source"),
+    [
+        (
+            {"type": "image_url", "image_url": {"url": "data:image/jpg;base64,iVBORw0KGgo="}},
+            {"type": "base64", "media_type": "image/png", "data": "iVBORw0KGgo="},
+        ),
+        (
+            {"type": "file", "file": {"file_data": "data:text/csv;base64,5L2g5aW9"}},
+            {"type": "text", "media_type": "text/plain", "data": "你好"},
+        ),
+    ],
+)
+async def test_an_attachment_is_sent_as_what_it_is(part, source):
+    [turn] = (await translated(messages=[user([part])]))["messages"]
+    assert turn["content"][0]["source"] == source

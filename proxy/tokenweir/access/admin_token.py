@@ -11,6 +11,7 @@ from pathlib import Path
 from aiohttp import web
 
 from tokenweir.access.callers import SESSION_COOKIE, key_hash, sha256, without_bearer
+from tokenweir.config.loader import ConfigError
 from tokenweir.config.model import Config
 from tokenweir.util.private_files import setting_up, write_privately
 from tokenweir_policies.core.policy import Store
@@ -55,11 +56,13 @@ class AdminToken:
 
 def _kept(path: Path) -> str:
     with setting_up(path.parent):
-        token = path.read_bytes().strip() if path.exists() else b""
-        if not re.fullmatch(rb"[ -~]+", token):
-            token = f"tw-admin-{secrets.token_urlsafe(32)}".encode()
-            write_privately(path, token + b"\n")
-    return token.decode()
+        token = path.read_text("utf-8-sig", "replace").strip() if path.exists() else ""
+        if not token:
+            token = f"tw-admin-{secrets.token_urlsafe(32)}"
+            write_privately(path, f"{token}\n".encode())
+    if not re.fullmatch("[ -~]+", token):
+        raise ConfigError(f"{path}: write one line of ASCII text, or delete it to get a new token")
+    return token
 
 
 def _password(authorization: str) -> str:

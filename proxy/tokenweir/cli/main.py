@@ -2,6 +2,7 @@
 
 import json
 import secrets
+import signal
 import time
 from collections.abc import Coroutine
 from pathlib import Path
@@ -61,6 +62,7 @@ def serve(
     cheap_model: Annotated[str | None, typer.Option(help="Model that writes summaries.")] = None,
 ) -> None:
     """Run the proxy."""
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until the server can reload
     source = _source(config_file, upstream, cheap_model)
     if workers > 1 and source.current.redis_url is None:
         _fail("--workers needs Redis, or each worker would count budgets separately; set redis_url")

@@ -5,7 +5,7 @@ from typing import Annotated
 from urllib.parse import urlsplit
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from pydantic import AfterValidator, Field, SecretStr
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
 
 Location = tuple[str | int, ...]
 
@@ -35,10 +35,19 @@ def _check_name(name: str) -> str:
     return name
 
 
+def _check_quoted(secret: object) -> object:
+    # The parser gives a subclass of `int` for a leading zero or another base.
+    if isinstance(secret, int | float) and type(secret) is not int:
+        raise ValueError("put it in quotes, or it is read as a number")
+    return secret
+
+
 def _check_secret(secret: SecretStr) -> SecretStr:
     value = secret.get_secret_value().strip()
     if not value or not value.isascii() or not value.isprintable():
         raise ValueError("a key must be one line of ASCII text, and not empty")
+    if re.fullmatch(r"\$(?:\{.*\}|[A-Z_][A-Z0-9_]*)", value):
+        raise ValueError("write a variable as ${NAME} or ${NAME:-default}; no other form is read")
     if value.startswith("sha256:") and not re.fullmatch(r"sha256:[0-9a-fA-F]{64}", value):
         raise ValueError("write all 64 hexadecimal digits after sha256:")
     return SecretStr(value)
@@ -71,5 +80,5 @@ BaseUrl = Annotated[str, AfterValidator(_check_base_url)]
 WebUrl = Annotated[SecretStr, url_with("http", "https")]
 Timezone = Annotated[str, AfterValidator(_check_timezone)]
 Name = Annotated[str, AfterValidator(_check_name)]
-Secret = Annotated[SecretStr, AfterValidator(_check_secret)]
+Secret = Annotated[SecretStr, BeforeValidator(_check_quoted), AfterValidator(_check_secret)]
 Money = Annotated[float, Field(ge=0, le=1e9)]

@@ -1,5 +1,7 @@
 """The record of what was spent: one row per call, and totals that outlive the rows."""
 
+LEDGER_FILE = "ledger.sqlite"
+
 
 class LedgerError(Exception):
     """A ledger failure. The message holds no secret and no caller's text."""

@@ -11,12 +11,13 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 
 from tokenweir.config.model import Config
-from tokenweir.ledger import BadBatchError, EncodingError, LedgerError, tables
+from tokenweir.ledger import LEDGER_FILE, BadBatchError, EncodingError, LedgerError, tables
 from tokenweir.ledger.batch import Batch, Row
 from tokenweir.ledger.columns import REQUEST_COLUMNS, TOTALS
 from tokenweir.ledger.days import slot_of
 from tokenweir.ledger.spool import Spool
-from tokenweir.util.private_files import private_file, setting_up
+from tokenweir.util.private_files import setting_up
+from tokenweir.util.sqlite_files import database_file, inode_of
 
 T = TypeVar("T")
 
@@ -39,9 +40,10 @@ class Database:
     def __init__(self, config: Config) -> None:
         self._folder = None if config.ledger_url else config.data_dir
         self._is_migrated = False
+        self._inode: int | None = None
         self._written_ids: list[str] = []
         if config.ledger_url is None:
-            self._engine = _sqlite_engine(config.data_dir / "ledger.sqlite")
+            self._engine = _sqlite_engine(config.data_dir / LEDGER_FILE)
             return
         try:
             url = sa.make_url(config.ledger_url.get_secret_value())
@@ -75,6 +77,16 @@ class Database:
                 f"the database of ledger_url has the encoding {encoding}, which cannot hold every "
                 "name; use one made with CREATE DATABASE name ENCODING 'UTF8' TEMPLATE template0"
             )
+
+    def reopen_if_replaced(self) -> bool:
+        """Open connections would go on writing to a file that was deleted."""
+        if not (self._folder and self._is_migrated):
+            return False
+        if inode_of(self._folder / LEDGER_FILE) == self._inode:
+            return False
+        self._is_migrated = False
+        self._engine.dispose()
+        return True
 
     def drain(self, spool: Spool, wait_seconds: float = 0) -> None:
         """Moves what the spool holds into the ledger, exactly once."""
@@ -157,6 +169,7 @@ class Database:
                 raise LedgerError("the ledger was written by a newer tokenweir; upgrade this one")
             if revision != tables.REVISION:
                 _upgrade(connection)
+        self._inode = inode_of(folder / LEDGER_FILE) if folder else None
         self._is_migrated = True
 
 
@@ -187,7 +200,8 @@ def _sqlite_engine(path: Path) -> sa.Engine:
 
     @sa.event.listens_for(engine, "do_connect")
     def create_privately(*_: Any) -> None:
-        private_file(path)
+        with setting_up(path.parent):
+            database_file(path)
 
     @sa.event.listens_for(engine, "connect")
     def configure(connection: Any, _: Any) -> None:

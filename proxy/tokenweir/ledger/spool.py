@@ -10,7 +10,7 @@ import msgspec
 
 from tokenweir.ledger.batch import Batch
 from tokenweir.util.private_files import private_file, take_lock, write_privately
-from tokenweir.util.sqlite_files import is_damage, open_sqlite
+from tokenweir.util.sqlite_files import inode_of, is_damage, open_sqlite
 
 SPOOL_FILE, SET_ASIDE_FOLDER = "spool.sqlite", "spool-set-aside"
 _SCHEMA = "CREATE TABLE IF NOT EXISTS batches (position INTEGER PRIMARY KEY, batch BLOB)"
@@ -111,7 +111,7 @@ class Spool:
             self.remove([position])
 
     def _inodes(self) -> list[int | None]:
-        return [_inode(Path(f"{self._path}{suffix}")) for suffix in ("", "-wal")]
+        return [inode_of(Path(f"{self._path}{suffix}")) for suffix in ("", "-wal")]
 
 
 SPOOL_ERRORS = (sqlite3.Error, OSError)
@@ -120,10 +120,3 @@ SPOOL_ERRORS = (sqlite3.Error, OSError)
 def _insert(file: sqlite3.Connection, packed: bytes) -> None:
     with file:
         file.execute("INSERT INTO batches (batch) VALUES (?)", [packed])
-
-
-def _inode(path: Path) -> int | None:
-    try:
-        return path.stat().st_ino
-    except FileNotFoundError:
-        return None

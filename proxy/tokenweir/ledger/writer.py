@@ -9,7 +9,7 @@ from contextlib import closing, suppress
 from typing import TYPE_CHECKING
 
 from tokenweir.config.model import Config
-from tokenweir.ledger import LedgerError
+from tokenweir.ledger import LEDGER_FILE, LedgerError
 from tokenweir.ledger.batch import Batch, BatchBuilder
 from tokenweir.ledger.spool import SET_ASIDE_FOLDER, SPOOL_ERRORS, SPOOL_FILE, Spool
 from tokenweir.telemetry.entry import Entry
@@ -132,6 +132,9 @@ class Ledger:
 
     def _ship(self, wait_seconds: float) -> bool:
         try:
+            if self.database().reopen_if_replaced():
+                problem = f"{LEDGER_FILE} was deleted or replaced. New rows go to the new file."
+                self._health.incident("ledger file", problem)
             with closing(Spool(self.batch_builder.config.data_dir)) as spool:
                 self.database().drain(spool, wait_seconds)
                 self._report_set_aside(len(spool.set_aside_files()))

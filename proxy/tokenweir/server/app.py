@@ -99,7 +99,9 @@ class Proxy:
         store, clock = self.services.store, self.services.clock
 
         def build() -> tuple[Access, Upstreams, AdminToken]:
-            token = AdminToken(config, store, clock)
+            # The token's file is read at the start, and an unrelated edit must not read it again.
+            is_same = config.admin_token == self.services.config.admin_token
+            token = self.admin_token if is_same else AdminToken(config, store, clock)
             return Access(config), Upstreams(config, self.upstreams), token
 
         built = await in_own_thread(build)

@@ -18,11 +18,12 @@ from genai_prices.data_snapshot import get_snapshot
 
 from tokenweir.access.admin_token import token_file
 from tokenweir.config.file import ConfigFile
+from tokenweir.config.loader import ConfigError
 from tokenweir.config.model import Config
 from tokenweir.http.client import is_loopback
 from tokenweir.server.app import PROXY, Proxy, create_app
 from tokenweir.server.config_summary import describe
-from tokenweir.server.errors import unusable_data_dir
+from tokenweir.server.errors import StartError, unusable_data_dir
 from tokenweir.server.reload import keep_current
 from tokenweir.telemetry.health import Health
 from tokenweir.telemetry.logs import log_to_stderr
@@ -122,6 +123,8 @@ async def listening(
         await runner.setup()
     except (OSError, sqlite3.Error) as error:
         raise unusable_data_dir(config.data_dir, error) from None
+    except ConfigError as error:
+        raise StartError(str(error)) from None
     try:
         await (site := web.SockSite(runner, listener, backlog=4096)).start()
         yield site

@@ -10,13 +10,26 @@ from tokenweir.util.private_files import private_file, setting_up
 _COMPANIONS = "-wal", "-shm"
 
 
+def database_file(path: Path) -> Path:
+    """Makes the file if it is missing. Call it within `setting_up`."""
+    if not path.exists():
+        # What a deleted database left behind may still be in use by its connections.
+        for suffix in _COMPANIONS:
+            Path(f"{path}{suffix}").unlink(missing_ok=True)
+    return private_file(path)
+
+
+def inode_of(path: Path) -> int | None:
+    """Changes when the file is deleted or replaced, which an open connection does not notice."""
+    try:
+        return path.stat().st_ino
+    except FileNotFoundError:
+        return None
+
+
 def open_sqlite(path: Path, schema: str) -> sqlite3.Connection:
     with setting_up(path.parent):
-        if not path.exists():
-            # What a deleted database left behind may still be in use by its connections.
-            for suffix in _COMPANIONS:
-                Path(f"{path}{suffix}").unlink(missing_ok=True)
-        file = sqlite3.connect(private_file(path), check_same_thread=False)
+        file = sqlite3.connect(database_file(path), check_same_thread=False)
         file.executescript(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA secure_delete = FAST;"
             f"PRAGMA journal_size_limit = {8 * 2**20}; {schema}"

@@ -1,3 +1,4 @@
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -102,3 +103,18 @@ async def test_workers_do_not_retry_a_start_that_is_refused(start_replica, postg
 def test_canned_answers_leave_room_for_the_models_that_are_served(books):
     books.add(*(entry(model=f"made-up-{n}", outcome="local") for n in range(300)), entry())
     assert "strong" in [row["model"] for row in books.report("model")["rows"]]
+
+
+@pytest.mark.parametrize("pattern", ["ledger.sqlite", "ledger.sqlite*"])
+async def test_a_deleted_ledger_alerts_and_keeps_the_later_rows(proxy, pattern):
+    data_dir = proxy.services.config.data_dir
+    await proxy.chat()
+    await proxy.client.get("/api/report")
+    for path in data_dir.glob(pattern):
+        path.unlink()
+    for _ in range(3):
+        await proxy.chat()
+    await proxy.client.get("/api/report")
+    assert "ledger file" in proxy.services.health.problems
+    with closing(sqlite3.connect(data_dir / "ledger.sqlite")) as file:
+        assert file.execute("SELECT COUNT(*) FROM requests").fetchone() == (3,)

@@ -6,6 +6,7 @@ import pytest
 from tests.support.clock import Clock
 from tokenweir.access.admin_token import SESSION_SECONDS
 from tokenweir.access.callers import SESSION_COOKIE, key_hash
+from tokenweir.config.loader import ConfigError
 from tokenweir.server.app import PROXY
 
 PAGES = "/metrics", "/api/report", "/api/overview", "/dashboard", "/dashboard/app.js"
@@ -102,3 +103,24 @@ async def test_the_cookie_is_guarded_and_never_reaches_a_vendor(proxy, vendor):
 async def test_signing_in_leads_only_to_our_own_pages(proxy, wanted):
     response = await sign_in(proxy, proxy.admin_token, next=wanted)
     assert response.headers["Location"] == "dashboard"
+
+
+async def test_a_token_file_as_people_save_it(start_proxy, tmp_path):
+    (tmp_path / "data").mkdir(exist_ok=True)
+    (tmp_path / "data/admin_token").write_bytes(b"\xef\xbb\xbfmy-token\r\n")
+    assert await status(await start_proxy(), {"Authorization": "Bearer my-token"}) == 200
+
+
+async def test_an_unusable_token_file_is_named_and_kept(start_proxy, tmp_path):
+    (tmp_path / "data").mkdir(exist_ok=True)
+    (path := tmp_path / "data/admin_token").write_text("my-token\n# a note\n")
+    with pytest.raises(ConfigError, match="admin_token: write one line"):
+        await start_proxy()
+    assert path.read_text() == "my-token\n# a note\n"
+
+
+async def test_an_unrelated_reload_keeps_the_token(proxy, tmp_path):
+    signed = {"Authorization": f"Bearer {proxy.admin_token}"}
+    (tmp_path / "data/admin_token").unlink()
+    await proxy.client.app[PROXY].use(proxy.services.config.model_copy(update={"state_mb": 9}))
+    assert await status(proxy, signed) == 200

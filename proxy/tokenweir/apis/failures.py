@@ -11,6 +11,13 @@ from tokenweir.apis.requests import mapping, parse, typed
 Json = dict[str, Any]
 
 _MAY_HOLD_ERROR = re.compile(rb'"error"\s*:\s*[{"]')
+_WEB_PAGE = re.compile(rb"(?:\xef\xbb\xbf)?\s*<")
+_NOT_AN_API = {
+    "message": "The upstream sent a web page. Check its `base_url`, and any gateway before it.",
+    "type": "api_error",
+    "param": None,
+    "code": "upstream_sent_a_page",
+}
 _OPENING_EVENTS = frozenset(
     "response.queued response.created response.in_progress message_start ping keepalive".split()
 )
@@ -39,9 +46,11 @@ class HiddenError(NamedTuple):
     body: bytes
 
 
-def error_in_reply(reply: bytes) -> HiddenError | None:
+def error_in_reply(reply: bytes, *, is_whole: bool = True) -> HiddenError | None:
     """If the reply holds an error, and neither an answer nor anything billed."""
-    if _MAY_HOLD_ERROR.search(reply):
+    if _WEB_PAGE.match(reply):
+        return HiddenError(502, encode({"error": _NOT_AN_API}))
+    if is_whole and _MAY_HOLD_ERROR.search(reply):
         with suppress(*JSON_ERRORS):
             whole = decode_leniently(parse, reply)[0]
             # Gemini wraps its errors in an array.

@@ -70,7 +70,7 @@ class UpstreamResponse:
                 return None
             if self._response.content.at_eof() and self.translator is None:
                 break
-        return error_in_reply(self._ahead) if len(self._ahead) < _MAX_ERROR_BYTES else None
+        return error_in_reply(self._ahead, is_whole=len(self._ahead) < _MAX_ERROR_BYTES)
 
     async def _look_at_stream(self) -> HiddenError | None:
         start = 0

@@ -153,3 +153,16 @@ async def test_a_relayed_stream_that_stops_short_is_booked_as_broken(proxy, vend
     vendor.answer = in_turn(b"".join(stream_parts("messages", "Blue.")[:2]))
     await (await proxy.client.post("/v1/messages", json=body_for("messages"))).read()
     assert (await proxy.booked()).outcome == "upstream_broke_off"
+
+
+@on_every_path
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("lines", [1, 20_000])
+async def test_a_web_page_is_a_failure_that_names_its_cause(proxy, vendor, path, stream, lines):
+    vendor.answer = in_turn(
+        b"\n<!doctype html>" + b"<p>Sign in\n" * lines, content_type="text/html"
+    )
+    response = await proxy.client.post(f"/v1/{path}", json=body_for(path, stream=stream))
+    assert (response.status, "base_url" in await response.text()) == (502, True)
+    entry = await proxy.booked()
+    assert (entry.outcome, entry.cost or 0) == ("upstream_error", 0)

@@ -14,7 +14,7 @@ from tokenweir_policies.text.languages import learn_language
 from tokenweir_policies.text.phrases.chit_chat import chit_chat
 from tokenweir_policies.text.phrases.words import MAX_CHARS
 from tokenweir_policies.text.small_talk import SmallTalkSettings, small_talk_obstacle
-from tokenweir_policies.text.user_message import standalone_question, user_text
+from tokenweir_policies.text.user_message import is_opening, standalone_question, user_text
 
 _CHIT_CHAT = "chit-chat"
 _MAX_MATCHED_CHARS = 2_000
@@ -79,6 +79,8 @@ class Routing(Policy[RoutingSettings]):
             return "the scene is routed"
         if (prompt.preamble.tools and not settings.with_tools) or prompt.model.startswith("ft:"):
             return None
+        if settings.opening_only and not self._patterns and not is_opening(prompt):
+            return None  # most requests, and so their text is not classified
         words = standalone_question(context, _MAX_MATCHED_CHARS if self._patterns else MAX_CHARS)
         if words is None:
             return None

@@ -104,8 +104,9 @@ class UpstreamResponse:
     def _correct_content_type(self, first: bytes) -> None:
         """Some servers label a stream as JSON or as plain text, or a whole reply as a stream."""
         start, self._doubts_content_type = first.removeprefix(codecs.BOM_UTF8).lstrip()[:6], False
-        has_field = any(start[: len(name)] == name[: len(start)] for name in _EVENT_FIELDS)
-        is_stream = has_field or (self.is_stream and start[:1] != b"{")
+        is_stream = start[:1] != b"{" and (
+            self.is_stream or any(start[: len(n)] == n[: len(start)] for n in _EVENT_FIELDS)
+        )
         if is_stream != self.is_stream:
             self.is_stream = is_stream
             self.headers["Content-Type"] = EVENT_STREAM if is_stream else "application/json"

@@ -3,13 +3,19 @@
 import functools
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
+from typing import Literal
 
 import msgspec
 from pydantic import Field
 
 from tokenweir_policies.builtin.clean.tool_results import VERSION, compact, keep_fields
 from tokenweir_policies.builtin.clean.user_text import UserTextRules, tidy
-from tokenweir_policies.core.conversation import Dialect, Message, ToolCall, tool_results
+from tokenweir_policies.core.conversation import (
+    Conversation,
+    Message,
+    ToolCall,
+    tool_results,
+)
 from tokenweir_policies.core.memo import offload
 from tokenweir_policies.core.policy import Decision, Policy, PolicyContext, PolicySettings, Settings
 from tokenweir_policies.text.identifiers import find_span
@@ -56,8 +62,14 @@ class State(msgspec.Struct, frozen=True):
 
 _decode_state = msgspec.msgpack.Decoder(State).decode
 
+How = tuple[Rules, ToolCall | None]
 # A message's index, and how to clean it.
-Task = tuple[int, tuple[Rules, ToolCall | None]]
+Task = tuple[int, How]
+# The cleaned message, or False if it is no better.
+Edit = Message | Literal[False]
+
+_NONE_YET: dict[How, Edit] = {}
+_MAX_EDITS = 32
 
 
 class Clean(Policy[CleanSettings]):
@@ -95,15 +107,17 @@ class Clean(Policy[CleanSettings]):
         tasks = _tasks(messages, spans)
         if not tasks:
             return Decision(prompt, "nothing to clean", State(spans))
-        if unseen := [task for task in tasks if task[1] not in messages[task[0]].derived]:
-            size = sum(len(messages[index].text) for index, _ in unseen)
-            await offload(size, functools.partial(_prepare, prompt.dialect, messages, unseen))
+        edits = [messages[index].derived.get(_edit, _NONE_YET).get(how) for index, how in tasks]
+        if None in edits:
+            unseen = zip(tasks, edits, strict=True)
+            size = sum(len(messages[index].text) for (index, _), edit in unseen if edit is None)
+            edits = await offload(size, lambda: [_edit(prompt, *task) for task in tasks])
 
         cleaned, count = list(messages), 0
         floor = context.model_info.cache.min_tokens if context.model_info.rewards_reuse else 0
         tokens, counted = prompt.preamble.tokens, 0
-        for index, how in tasks:
-            if (shorter := messages[index].derived[how]) is None:
+        for (index, how), shorter in zip(tasks, edits, strict=True):
+            if not shorter:
                 continue
             if tokens < floor and not (how[0].keep_fields or how[0].user_text):
                 # A prompt kept just below the cache's minimum pays full price on every turn.
@@ -141,16 +155,22 @@ def _tasks(messages: Sequence[Message], spans: list[tuple[int, Rules]]) -> list[
     return tasks
 
 
-def _prepare(dialect: Dialect, messages: Sequence[Message], tasks: list[Task]) -> None:
-    for index, (rules, call) in tasks:
-        message = messages[index]
-        if message.role == "user":
-            edited = dialect.edit_text(message, functools.partial(_tidy_span, rules=rules))
-            is_better = edited is not message
-        else:
-            edited = dialect.edit_text(message, functools.partial(_shorten, rules=rules, call=call))
-            is_better = edited.tokens < message.tokens
-        message.derived[rules, call] = edited if is_better else None
+def _edit(prompt: Conversation, index: int, how: How) -> Edit:
+    message, dialect, (rules, call) = prompt.messages[index], prompt.dialect, how
+    known: dict[How, Edit] = message.derived.setdefault(_edit, {})
+    if (edit := known.get(how)) is not None:
+        return edit
+    if message.role == "user":
+        edited = dialect.edit_text(message, functools.partial(_tidy_span, rules=rules))
+        is_better = edited is not message
+    else:
+        edited = dialect.edit_text(message, functools.partial(_shorten, rules=rules, call=call))
+        is_better = edited.tokens < message.tokens
+    # A result that many conversations share stays in memory, and each has another call for it.
+    if len(known) >= _MAX_EDITS:
+        known.clear()
+    known[how] = edit = edited if is_better else False
+    return edit
 
 
 def _tidy_span(text: str, rules: Rules) -> str:

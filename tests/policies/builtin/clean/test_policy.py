@@ -111,3 +111,11 @@ async def test_signed_thinking_keeps_the_bytes_that_version_1_sent(pause):
     assert results[:2] == ["{" + table, "timeout = 3060"]
     assert ('"re-encoded"' in results[2], results[3]) == (True, WORD_DIFF)
     assert (await rig.send([*first, *rounds, *rounds]))[: len(second)] == second
+
+
+async def test_a_result_that_many_calls_share_holds_no_copy_for_each():
+    rig = Rig()
+    for page in range(200):
+        sent = await rig.send(exchange(arguments={"page": page}))
+        assert len(sent[2]["content"]) < len(exchange()[2]["content"]) / 2
+    assert len(repr(rig.context.original.messages[2].derived)) < 100 * len(repr(sent[2]))

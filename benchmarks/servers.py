@@ -23,6 +23,7 @@ REPLIES = {
         "output": [{"type": "message", "content": [{"type": "output_text", "text": TEXT}]}],
         "usage": USAGE,
     },
+    "embeddings": {"data": [{"embedding": [0.5] * 1536}], "usage": {"prompt_tokens": 1000}},
     "messages": {"id": "msg_1", "model": "claude", "stop_reason": "end_turn", "usage": USAGE}
     | {"content": [{"type": "text", "text": TEXT}]},
 }

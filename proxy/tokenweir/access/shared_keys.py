@@ -9,7 +9,8 @@ from msgspec import Raw
 
 from tokenweir.access.callers import App
 from tokenweir.apis.raw_json import JSON_ERRORS, read_field
-from tokenweir.apis.requests import USUAL_FIELDS, parse_any_number
+from tokenweir.apis.requests import USUAL_FIELDS
+from tokenweir.apis.values import parse_any_number
 from tokenweir.http.errors import ApiError, bad_request
 
 STATELESS = re.compile(

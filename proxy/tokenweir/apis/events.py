@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import Any, ClassVar
 
 from tokenweir.apis.raw_json import JSON_ERRORS, decode_leniently
-from tokenweir.apis.requests import parse
 from tokenweir.apis.usage import ReportedUsage
+from tokenweir.apis.values import parse
 from tokenweir.http.errors import ApiError
 from tokenweir_policies.core.tokens import count_tokens
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from tokenweir.apis.events import parsed_events
 from tokenweir.apis.raw_json import JSON_ERRORS, decode_leniently, encode
-from tokenweir.apis.requests import mapping, parse, typed
+from tokenweir.apis.values import mapping, parse, typed
 
 Json = dict[str, Any]
 

@@ -2,18 +2,15 @@
 
 import dataclasses
 import hashlib
-import math
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
-from contextlib import suppress
-from typing import Any, ClassVar, TypeVar, cast
+from typing import Any, ClassVar, cast
 
-import msgspec
 from msgspec import Raw
 
+from tokenweir.apis.message_content import HAS_MARKER, MARKER_FIELDS, THINKING_PARTS
 from tokenweir.apis.raw_json import JSON_ERRORS, encode, read_field, split_array, split_object
-from tokenweir.apis.value_size import size_of
+from tokenweir.apis.values import mapping, parse, parse_any_number, typed
 from tokenweir.http.errors import bad_request
 from tokenweir.vendors.profiles import Profile
 from tokenweir_policies.core.conversation import (
@@ -23,31 +20,15 @@ from tokenweir_policies.core.conversation import (
     Preamble,
     Role,
     Tool,
-    ToolCall,
 )
 from tokenweir_policies.core.memo import Memo, offload, offload_scan
 from tokenweir_policies.core.tokens import count_tokens
 from tokenweir_policies.core.traits import ModelTraits
 
-T = TypeVar("T")
-
 MAX_MESSAGES = 50_000
 MAX_MODEL_CHARS = 256
-ROLES: dict[str, Role] = {
-    "system": "system",
-    "developer": "system",
-    "user": "user",
-    "assistant": "assistant",
-    "tool": "tool",
-    "function": "tool",
-}
 
-MESSAGE_OVERHEAD_TOKENS = 4
-_ATTACHMENT_TOKENS = 800
-_MARKER_FIELDS = ("cache_control", "prompt_cache_breakpoint")
 _MARKER = Raw(b'{"type":"ephemeral"}')
-_HAS_MARKER = re.compile(rb'"(?:cache_control|prompt_cache_breakpoint)"\s*:\s*\{')
-_THINKING_PARTS = ("thinking", "redacted_thinking", "refusal")
 _TOOL_LISTS = ("tools", "functions")
 USUAL_FIELDS = frozenset(
     "model messages input instructions tools tool_choice parallel_tool_calls response_format text "
@@ -60,9 +41,6 @@ USUAL_FIELDS = frozenset(
 )
 _EMPTY_VALUES = (b"null", b"false", b"[]", b"{}")
 _NEED_TOOLS = ("tool_choice", "parallel_tool_calls", "function_call")
-
-parse = msgspec.json.Decoder().decode
-parse_any_number = msgspec.json.Decoder(float_hook=str).decode
 
 
 class RequestDialect(ABC):
@@ -195,9 +173,9 @@ class RequestDialect(ABC):
         return self._with_content(fields, f"{message.text}\n\n{text}".lstrip("\n"))
 
     def mark_for_cache(self, message: Message) -> Message | None:
-        if _MARKER_FIELDS not in message.derived:
-            message.derived[_MARKER_FIELDS] = self._marked(message)
-        marked: Message | None = message.derived[_MARKER_FIELDS]
+        if MARKER_FIELDS not in message.derived:
+            message.derived[MARKER_FIELDS] = self._marked(message)
+        marked: Message | None = message.derived[MARKER_FIELDS]
         return marked
 
     def with_effort(self, message: Message, effort: str) -> Message:
@@ -233,7 +211,7 @@ class RequestDialect(ABC):
         name, parts = self._text_field(fields), self._parts(fields)
         if read_field(fields, name, str) is not None:
             parts = [self._text_part(message, fields[name])]
-        if not parts or read_field(parts[-1], "type", str) in _THINKING_PARTS:
+        if not parts or read_field(parts[-1], "type", str) in THINKING_PARTS:
             return None
         if "text" in parts[-1] and not (read_field(parts[-1], "text", str) or "").strip():
             return None
@@ -300,7 +278,7 @@ class RequestDialect(ABC):
             count_tokens(text.decode()),
             text.decode(),
             tuple(tools),
-            has_marker=places_markers or bool(_HAS_MARKER.search(fields.get("tools", b""))),
+            has_marker=places_markers or bool(HAS_MARKER.search(fields.get("tools", b""))),
         )
 
 
@@ -311,77 +289,6 @@ def read_tool(raw: Raw) -> Tool:
     schema = bytes(inner.get("parameters", b"{}")) if is_function else None
     is_clients = is_function or read_field(fields, "type", str) == "custom"
     return Tool(read_field(inner, "name", str) or "" if is_clients else "", schema)
-
-
-def build_message(
-    raw: bytes,
-    wire_role: str,
-    content: Any,
-    *,
-    attachments: Collection[Any] = (),
-    calls: tuple[ToolCall, ...] = (),
-    call_id: str = "",
-    name: str = "",
-    has_reasoning: bool = False,
-    is_signed: bool = False,
-) -> Message:
-    text, attached = read_content(content)
-    attached += attachments
-    counted_text = text + "".join(f" {call.name} {call.arguments}" for call in calls)
-    identity = encode((wire_role, text, calls, call_id, attached))
-    return Message(
-        raw,
-        ROLES.get(wire_role, "system"),  # an unknown role is kept verbatim, as instructions are
-        text,
-        count_tokens(counted_text)
-        + MESSAGE_OVERHEAD_TOKENS
-        + sum(map(_attachment_tokens, attached)),
-        hashlib.sha256(identity).digest()[:16],
-        calls,
-        call_id,
-        name,
-        has_attachment=bool(attached),
-        has_marker=bool(_HAS_MARKER.search(raw)),
-        has_reasoning=has_reasoning,
-        is_signed=is_signed,
-    )
-
-
-def _attachment_tokens(part: Any) -> int:
-    """A part that is not plain text may still be full of it, as a shell's output is."""
-    return max(_ATTACHMENT_TOKENS, size_of(part).text_tokens)
-
-
-def read_content(content: Any) -> tuple[str, list[Any]]:
-    """The text, and the parts that are not text."""
-    if content is None or isinstance(content, str):
-        return content or "", []
-    texts, attachments = [], []
-    for part in content if isinstance(content, list) else [content]:
-        if not isinstance(part, dict):
-            attachments.append(part)
-        elif isinstance(part.get("text"), str) and isinstance(content, list):
-            texts.append(part["text"])
-        elif part.get("type") not in _THINKING_PARTS:
-            attachments.append({key: part[key] for key in part if key not in _MARKER_FIELDS})
-    return "\n".join(texts), attachments
-
-
-def typed(value: Any, kind: type[T]) -> T | None:
-    """A client's value if it has the usual type. Validation is left to the vendor."""
-    return value if type(value) is kind else None
-
-
-def count_of(value: Any) -> int | None:
-    """A positive count in any form that a lenient vendor takes: 100, 100.0 or "100"."""
-    with suppress(TypeError, ValueError, OverflowError):
-        if type(value) is not bool and (count := math.ceil(float(value))) > 0:
-            return value if type(value) is int else count
-    return 2**63 if type(value) is int and value > 0 else None
-
-
-def mapping(value: Any) -> dict[str, Any]:
-    return value if isinstance(value, dict) else {}
 
 
 def shared_options(values: dict[str, Any], output_format: dict[str, Any]) -> Options:

@@ -6,8 +6,8 @@ from contextlib import suppress
 from msgspec import Raw
 
 from tokenweir.apis.raw_json import JSON_ERRORS, join_body, read_field, split_body
-from tokenweir.apis.requests import count_of, parse_any_number
 from tokenweir.apis.value_size import Size, size_of
+from tokenweir.apis.values import count_of, parse_any_number
 
 Fields = Mapping[str, Raw]
 

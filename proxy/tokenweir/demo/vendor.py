@@ -10,7 +10,7 @@ from tokenweir.apis.chat.replies import ChatReplies, serialize_usage
 from tokenweir.apis.chat.requests import ChatDialect
 from tokenweir.apis.events import EVENT_STREAM
 from tokenweir.apis.raw_json import encode, split_body
-from tokenweir.apis.requests import parse
+from tokenweir.apis.values import parse
 from tokenweir_policies.core.conversation import Conversation
 from tokenweir_policies.core.costs import CacheRules
 from tokenweir_policies.core.tokens import count_tokens

@@ -8,7 +8,7 @@ from multidict import CIMultiDict
 
 from tokenweir.apis.raw_json import encode
 from tokenweir.apis.replies import UNREADABLE
-from tokenweir.apis.requests import parse
+from tokenweir.apis.values import parse
 from tokenweir.http.errors import ApiError
 from tokenweir.pipeline.context import RequestContext
 from tokenweir.pipeline.passthrough import pass_through

@@ -12,7 +12,7 @@ from pydantic import Field, ValidationError, model_validator
 from tokenweir.apis.raw_json import join_body
 from tokenweir.apis.registry import CHAT, Dialect, open_dialects
 from tokenweir.apis.replies import UNREADABLE
-from tokenweir.apis.requests import parse
+from tokenweir.apis.values import parse
 from tokenweir.config.model import Config
 from tokenweir.http.client import open_session
 from tokenweir.http.errors import ApiError, bad_request

@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 
 from msgspec import Raw
 
+from tokenweir.apis.message_content import MESSAGE_OVERHEAD_TOKENS
 from tokenweir.apis.raw_json import encode, read_field, split_body
 from tokenweir.apis.registry import CHAT, RESPONSES, Dialect, open_dialects
 from tokenweir.apis.replies import UNREADABLE
-from tokenweir.apis.requests import MESSAGE_OVERHEAD_TOKENS, USUAL_FIELDS
+from tokenweir.apis.requests import USUAL_FIELDS
 from tokenweir.apis.usage import read_usage, read_usage_report
 from tokenweir.http.errors import ApiError, bad_request
 from tokenweir_policies.core.conversation import Choice, Conversation, starts_group, tokens_of

@@ -10,10 +10,11 @@ from msgspec import Raw
 from tokenweir.apis.chat.requests import read_calls
 from tokenweir.apis.chat.splicer import ChatSplicer
 from tokenweir.apis.chat.streams import ChatStream, from_events, to_events
+from tokenweir.apis.message_content import read_content
 from tokenweir.apis.raw_json import decode_leniently, encode, join_body, read_field, split_object
 from tokenweir.apis.replies import ReplyDialect
-from tokenweir.apis.requests import parse, read_content
 from tokenweir.apis.usage import add_usage
+from tokenweir.apis.values import parse
 from tokenweir_policies.core.conversation import Choice, Conversation
 from tokenweir_policies.core.costs import Usage
 from tokenweir_policies.core.policy import OwnTool

@@ -4,18 +4,10 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from tokenweir.apis.message_content import build_message
 from tokenweir.apis.raw_json import encode
-from tokenweir.apis.requests import (
-    RequestDialect,
-    build_message,
-    count_of,
-    mapping,
-    own_call_effort,
-    parse_any_number,
-    set_field,
-    shared_options,
-    typed,
-)
+from tokenweir.apis.requests import RequestDialect, own_call_effort, set_field, shared_options
+from tokenweir.apis.values import count_of, mapping, parse_any_number, typed
 from tokenweir.vendors.profiles import CAP_FIELDS, Profile
 from tokenweir_policies.core.conversation import Conversation, Message, Options, ToolCall
 

@@ -1,8 +1,9 @@
 """Joins Chat Completions streams."""
 
-from tokenweir.apis.requests import mapping, read_content, typed
+from tokenweir.apis.message_content import read_content
 from tokenweir.apis.splicer import Event, Json, Kind, StreamSplicer
 from tokenweir.apis.usage import add_usage
+from tokenweir.apis.values import mapping, typed
 from tokenweir_policies.core.policy import OwnTool
 
 

@@ -7,8 +7,8 @@ from typing import Any
 from tokenweir.apis.events import EventStream, data_of, parsed_events, pieces_of, split_events
 from tokenweir.apis.failures import has_error
 from tokenweir.apis.raw_json import JSON_ERRORS, decode_leniently, encode, join_body
-from tokenweir.apis.requests import parse
 from tokenweir.apis.usage import read_usage_report
+from tokenweir.apis.values import parse
 
 DONE = b"data: [DONE]\n\n"
 

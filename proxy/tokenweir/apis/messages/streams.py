@@ -5,8 +5,8 @@ from contextlib import suppress
 
 from tokenweir.apis.events import EventStream, parsed_events, pieces_of, split_events
 from tokenweir.apis.replies import UNREADABLE
-from tokenweir.apis.requests import typed
 from tokenweir.apis.usage import ReportedUsage
+from tokenweir.apis.values import typed
 
 _NEEDS_READING = re.compile(rb'"usage"|"type": ?"(?:error|message_stop)"')
 

@@ -13,8 +13,8 @@ from tokenweir.apis.raw_json import (
     split_body,
     split_object,
 )
-from tokenweir.apis.requests import parse
 from tokenweir.apis.responses.requests import input_items
+from tokenweir.apis.values import parse
 from tokenweir.http.errors import ApiError, bad_request
 from tokenweir_policies.core.conversation import Conversation
 from tokenweir_policies.core.policy import Store

@@ -7,13 +7,14 @@ from typing import Any
 
 from msgspec import Raw
 
+from tokenweir.apis.message_content import read_content
 from tokenweir.apis.raw_json import decode_leniently, encode, join_body
 from tokenweir.apis.replies import ReplyDialect
-from tokenweir.apis.requests import parse, read_content
 from tokenweir.apis.responses.local_ids import LOCAL
 from tokenweir.apis.responses.requests import CALLS, read_call
 from tokenweir.apis.responses.splicer import ResponsesSplicer, without_tool
 from tokenweir.apis.responses.streams import ResponsesStream, from_events, to_events
+from tokenweir.apis.values import parse
 from tokenweir_policies.core.conversation import Choice, Conversation
 from tokenweir_policies.core.policy import OwnTool
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from tokenweir.apis.requests import mapping, typed
 from tokenweir.apis.splicer import Event, Json, Kind, StreamSplicer
 from tokenweir.apis.usage import add_usage
+from tokenweir.apis.values import mapping, typed
 from tokenweir_policies.core.policy import OwnTool
 
 _OPENINGS = ("response.queued", "response.created", "response.in_progress")

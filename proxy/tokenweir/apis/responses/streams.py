@@ -14,8 +14,8 @@ from tokenweir.apis.raw_json import (
     read_field,
     split_object,
 )
-from tokenweir.apis.requests import parse
 from tokenweir.apis.usage import read_usage_report
+from tokenweir.apis.values import parse
 from tokenweir.http.errors import ApiError
 
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")

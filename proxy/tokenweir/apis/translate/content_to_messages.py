@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 from msgspec import Raw
 
 from tokenweir.apis.chat.requests import read_calls
+from tokenweir.apis.message_content import ROLES
 from tokenweir.apis.raw_json import JSON_ERRORS, encode, split_object
-from tokenweir.apis.requests import ROLES, parse
 from tokenweir.apis.translate.markers import Block, mark_last, marker_of, unmarked
+from tokenweir.apis.values import parse
 from tokenweir.http.errors import bad_request
 from tokenweir_policies.core.memo import Memo
 

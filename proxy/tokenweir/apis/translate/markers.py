@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tokenweir.apis.requests import mapping
+from tokenweir.apis.values import mapping
 
 Block = dict[str, Any]
 

@@ -11,8 +11,8 @@ from tokenweir.apis.events import parsed_events
 from tokenweir.apis.messages.streams import MessagesStream
 from tokenweir.apis.raw_json import decode_leniently, encode, join_body
 from tokenweir.apis.replies import UNREADABLE
-from tokenweir.apis.requests import parse
 from tokenweir.apis.usage import ReportedUsage, read_usage, read_usage_report
+from tokenweir.apis.values import parse
 from tokenweir.http.errors import ApiError
 from tokenweir_policies.core.costs import Usage
 

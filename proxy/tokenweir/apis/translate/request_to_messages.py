@@ -9,13 +9,14 @@ from msgspec import Raw
 
 from tokenweir.apis.raw_json import encode, split_array
 from tokenweir.apis.replies import UNREADABLE
-from tokenweir.apis.requests import count_of, mapping, parse, shared_options
+from tokenweir.apis.requests import shared_options
 from tokenweir.apis.translate import markers
 from tokenweir.apis.translate.content_to_messages import Turn, translate_messages
 from tokenweir.apis.translate.effort_to_thinking import may_think_on_a_budget, thinking_switches
 from tokenweir.apis.translate.markers import Block
 from tokenweir.apis.translate.strict_schema import strict_schema
 from tokenweir.apis.translate.translator import Target
+from tokenweir.apis.values import count_of, mapping, parse
 from tokenweir.http.errors import ApiError, bad_request
 from tokenweir.vendors.profiles import MessagesRules
 from tokenweir_policies.core.conversation import Options

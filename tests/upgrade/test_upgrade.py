@@ -114,7 +114,8 @@ async def test_the_conversation_goes_on_from_its_record(old, start_proxy, vendor
     assert old.facts["summary"] in sent
     assert len(sent) < len(text_of(messages)) / 2
     [entry] = (each for each in proxy.entries if each.kind == "request")
-    assert {"history", "prompt_cache"} <= entry.policies.keys()
+    assert "history" in entry.policies
+    assert pause > 10 or "prompt_cache" in entry.policies, entry.decisions
     assert "clean" in entry.policies | entry.decisions
     metrics = await proxy.metrics()
     assert 'event="error"' not in metrics and "checkpoint_lost" not in metrics

@@ -13,6 +13,9 @@ from tokenweir_policies.core.traits import ModelTraits
 
 Role = Literal["system", "user", "assistant", "tool"]
 
+END = 2**31
+"""An offset that stands for the end of any message."""
+
 _tokens_of = attrgetter("tokens")
 
 
@@ -46,7 +49,10 @@ class Message:
     """Who wrote it, where several people or agents share a role."""
     has_attachment: bool = False
     """Carries an image, a file, audio or anything else that is not text."""
-    has_marker: bool = False
+    marks: tuple[int, ...] = ()
+    """Where in `text` its cache markers stand. A client's are taken to stand at `END`."""
+    lifetime: str = ""
+    """The longer cache lifetime that its marker asks for, such as `1h`."""
     has_reasoning: bool = False
     is_signed: bool = False
     """Carries signed thinking, so nothing sent before it may change."""
@@ -59,6 +65,10 @@ class Message:
     derived: dict[Hashable, Any] = field(default_factory=dict)
     """A cache of values that policies have computed from this message."""
 
+    @property
+    def has_marker(self) -> bool:
+        return bool(self.marks)
+
 
 class Preamble(NamedTuple):
     """What the model reads before the messages: tool definitions and the output schema."""
@@ -68,7 +78,11 @@ class Preamble(NamedTuple):
     text: str = ""
     tools: tuple[Tool, ...] = ()
     """Ends with those that messages offer, whose tokens count with their message."""
-    has_marker: bool = False
+    marks_tools: bool = False
+    directs_cache: bool = False
+    """A field of the request says how the vendor is to cache it."""
+    lifetime: str = ""
+    """The longer cache lifetime that such a field asks for."""
 
 
 class Options(NamedTuple):
@@ -118,6 +132,16 @@ class Choice(NamedTuple):
     end: Literal["finished", "cut", "refused", "failed"] = "finished"
 
 
+class Marks(NamedTuple):
+    """How one message is prepared for the vendor's cache. Each offset follows a line's end."""
+
+    cuts: tuple[int, ...] = ()
+    """Where its text is divided into parts."""
+    marked: tuple[int, ...] = (END,)
+    """The parts that end here get a marker."""
+    as_breakpoints: bool = False
+
+
 class Dialect(Protocol):
     """Writes messages in one API's format. Edits keep every field that they do not name."""
 
@@ -131,8 +155,20 @@ class Dialect(Protocol):
 
     def append_text(self, message: Message, text: str) -> Message: ...
 
-    def mark_for_cache(self, message: Message) -> Message | None:
+    def compose_closing(self, role: Role, text: str) -> Message:
+        """A message for `Conversation.closing`."""
+
+    def leading_text(self, message: Message) -> str:
+        """As much of `message.text` as comes before any attachment, with its last line ended."""
+
+    def mark_for_cache(self, message: Message, marks: "Marks") -> Message | None:
         """None if the message has nowhere to carry a marker."""
+
+    def mark_tools(self, prompt: "Conversation") -> "Conversation":
+        """Puts a cache marker after the tools."""
+
+    def order_tools(self, prompt: "Conversation", order: Sequence[int]) -> "Conversation":
+        """`order` lists the tools' present positions."""
 
     def with_effort(self, message: Message, effort: str) -> Message:
         """For a message that sets an effort."""
@@ -157,14 +193,20 @@ class Conversation:
     options: Options
     adjusted: frozenset[str] = frozenset()
     """The options that policies have set. The dialect serializes them into the request."""
+    closing: Message | None = None
+    """Follows the messages in this request alone, so it is no part of what the vendor reuses."""
     tokens: int = field(init=False)
 
     def __post_init__(self) -> None:
-        self.tokens = self.preamble.tokens + total_tokens(self.messages)
+        self.tokens = self.preamble.tokens + total_tokens(self.sent_messages)
+
+    @property
+    def sent_messages(self) -> Sequence[Message]:
+        return [*self.messages, self.closing] if self.closing else self.messages
 
     def with_messages(self, messages: Sequence[Message]) -> "Conversation":
         head = self.dialect, self.model, self.fields, self.preamble
-        return Conversation(*head, messages, self.options, self.adjusted)
+        return Conversation(*head, messages, self.options, self.adjusted, self.closing)
 
     def with_options(self, **values: Any) -> "Conversation":
         options = self.options._replace(**values)
@@ -184,6 +226,8 @@ class Conversation:
             fitted["temperature"] = traits.max_temperature
         # Another model may use another field name for the output cap.
         moved = replace(self, model=model, adjusted=self.adjusted | {"model", "max_tokens"})
+        if self.closing and self.closing.role == "system" and not traits.takes_later_system:
+            moved = replace(moved, closing=None).with_instruction(self.closing.text)
         return moved.with_options(**fitted)
 
     def with_instruction(self, text: str) -> "Conversation":
@@ -196,10 +240,10 @@ class Conversation:
 
     def with_ending(self, message: Message, text: str) -> Message:
         """`message` with a paragraph added."""
-        ended: Message | None = message.derived.get(("ending", text))
-        if ended is None:
-            ended = message.derived["ending", text] = self.dialect.append_text(message, text)
-        return ended
+        known: tuple[str, Message] | None = message.derived.get("ending")
+        if known is None or known[0] != text:
+            known = message.derived["ending"] = text, self.dialect.append_text(message, text)
+        return known[1]
 
     def tokens_before(self, index: int) -> int:
         return self.preamble.tokens + total_tokens(self.messages[:index])
@@ -241,7 +285,15 @@ class Conversation:
 
     @property
     def has_markers(self) -> bool:
-        return self.preamble.has_marker or any(map(attrgetter("has_marker"), self.messages))
+        preamble = self.preamble
+        is_in_a_field = preamble.marks_tools or preamble.directs_cache
+        return is_in_a_field or any(map(attrgetter("marks"), self.messages))
+
+    @property
+    def marked_lifetime(self) -> str:
+        """What the last marker asks for, since that one covers the history."""
+        marked = filter(attrgetter("marks"), reversed(self.messages))
+        return next((message.lifetime for message in marked), "")
 
 
 def tokens_of(choice: Choice) -> int:
@@ -267,3 +319,8 @@ def tool_results(messages: Sequence[Message]) -> Iterator[tuple[int, ToolCall | 
                 calls[call.id] = call
         elif message.role == "tool":
             yield index, calls.get(message.call_id)
+
+
+def as_system_text(text: str) -> str:
+    """Marks an instruction that has to travel in a user message."""
+    return f"<system_message>\n{text}\n</system_message>"

@@ -43,6 +43,7 @@ class Price(NamedTuple):
 _TYPICAL_DISCOUNT = 0.1
 TYPICAL_PRICE = Price.per_million(2, 0.2, 2.5, 10)
 TYPICAL_CHEAP_PRICE = Price.per_million(0.2, 0.02, 0.25, 1)
+_COUNTING_MARGIN = 0.75
 
 
 class CacheRules(NamedTuple):
@@ -51,6 +52,13 @@ class CacheRules(NamedTuple):
     lifetime_seconds: float = 1800
     can_be_skipped: bool = False
     """A request can tell the vendor not to write it to the cache."""
+    takes_breakpoints: bool = False
+    """The vendor caches by itself, and also wherever a request puts a breakpoint."""
+
+    @property
+    def min_counted_tokens(self) -> float:
+        """The minimum by our count. The vendor's tokenizer may count more."""
+        return self.min_tokens * _COUNTING_MARGIN
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,10 +125,22 @@ class ModelInfo:
         is_cheaper = self.has_unknown_discount or self.price.cached_input < self.price.input
         return self.cache.mode != "none" and is_cheaper
 
-    def prompt_cost(self, tokens: float, reused: float, *, cached: bool) -> float:
+    @property
+    def read_price(self) -> float:
+        price = self.price
+        return price.input * _TYPICAL_DISCOUNT if self.has_unknown_discount else price.cached_input
+
+    @property
+    def charges_for_writes(self) -> bool:
+        return self.price.cache_write > self.price.input
+
+    def prompt_cost(
+        self, tokens: float, reused: float, *, cached: bool, lifetime: str = ""
+    ) -> float:
         """The price of a prompt whose first `reused` tokens the vendor saw a moment ago.
 
-        `cached` says whether the vendor's cache applies to this request at all.
+        `cached` says whether the vendor's cache applies to this request at all, and `lifetime`
+        is a longer one that the request asks for.
         """
         price = self.price_at(tokens)
         if not cached or tokens < self.cache.min_tokens:
@@ -129,4 +149,5 @@ class ModelInfo:
         read_price = (
             price.input * _TYPICAL_DISCOUNT if self.has_unknown_discount else price.cached_input
         )
-        return read * read_price + (tokens - read) * price.cache_write
+        longer = self.long_write_multipliers.get(f"cache_write_{lifetime}_tokens", 0)
+        return read * read_price + (tokens - read) * max(price.cache_write, longer * price.input)

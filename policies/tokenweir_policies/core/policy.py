@@ -9,8 +9,9 @@ import msgspec
 from pydantic import BaseModel, ConfigDict, model_validator
 
 from tokenweir_policies.core.conversation import Choice, Conversation
-from tokenweir_policies.core.costs import ModelInfo
+from tokenweir_policies.core.costs import ModelInfo, Usage
 from tokenweir_policies.core.records import Record, store_key
+from tokenweir_policies.core.store import Store
 
 Mode = Literal["enforce", "shadow", "off"]
 
@@ -59,49 +60,11 @@ class UserSpan(Settings):
     """The text just after the user's words. By default they run to the end of the message."""
 
 
-class Count(NamedTuple):
-    """A change to a counter, which never falls below 0."""
-
-    key: bytes
-    amount: int
-    seconds: float
-    """The counter's lifetime from its creation."""
-    at_least: int = 0
-    """The counter is first raised to this value, in case the store has lost it."""
-
-
-class Store(Protocol):
-    """Shared state. During an outage, the store answers from this process's own copy."""
-
-    async def get_many(self, keys: Sequence[bytes]) -> list[bytes | None]:
-        """May serve a cached copy of an entry that was put without `seconds`."""
-
-    async def get_latest(self, key: bytes) -> bytes | None:
-        """Bypasses that cache, for an entry that can change."""
-
-    def put(self, key: bytes, value: bytes, seconds: float | None = None) -> None:
-        """Returns at once, and writes are applied in order.
-
-        Without `seconds`, the entry lasts until nobody has used it for a while.
-        """
-
-    def touch(self, key: bytes, seconds: float) -> None:
-        """Keeps a flag set for about `seconds`. Cheap enough to call on every request."""
-
-    def delete(self, key: bytes) -> None: ...
-
-    async def claim(self, key: bytes, seconds: float) -> bool:
-        """True for exactly one caller, until `seconds` have passed or the key is deleted."""
-
-    async def count(self, counts: Sequence[Count]) -> list[int]:
-        """Changes counters in one step, and returns their new values."""
-
-    def add(self, counts: Sequence[Count]) -> None:
-        """Like `count`, without waiting for the result."""
-
-
 class ModelClient(Protocol):
     """The models on the caller's upstream, and a way to make the proxy's own calls."""
+
+    spent: int
+    """What the calls made through this client have cost."""
 
     @property
     def cheap_model(self) -> str | None: ...
@@ -170,6 +133,15 @@ class OwnTool(NamedTuple):
     """Gives the policy's decision for the next call to the vendor."""
 
 
+class Bill(NamedTuple):
+    """What a request turned out to cost, for a policy that learns from it."""
+
+    usage: Usage
+    cost: int
+    gain: int
+    """What the policy saved on this request, less its own calls. It can be negative."""
+
+
 class Decision(NamedTuple):
     """A policy's decision about one request."""
 
@@ -191,6 +163,10 @@ class Decision(NamedTuple):
     """A stream is buffered until `review` has seen all of it."""
     share: DedupeRule | None = None
     tool: OwnTool | None = None
+    on_bill: Callable[[Bill], Awaitable[None]] | None = None
+    repairs_from: int | None = None
+    """Set if this decision undoes a change in the client's tools or instructions, so that the
+    vendor's cache holds. It is the number of tokens before the first thing that moved."""
 
     @property
     def ends_request(self) -> bool:
@@ -230,10 +206,18 @@ class PolicyContext:
     """The prompt will not be sent, and no paid call may be made."""
     prompt: Conversation = field(init=False)
     key: bytes | None = None
+    template: bytes = b""
+    """The same for the requests that an app builds from one prompt."""
     setup_hash: bytes = b""
+    repaired_hash: bytes = b""
+    """Stands for `setup_hash` once a policy has repaired the tools or instructions."""
     inherited: Record | None = None
-    is_warm: bool = False
-    """The vendor should still have the inherited request in its cache."""
+    asked_lifetime: str = ""
+    """The longer cache lifetime that the request asks for, such as `1h`."""
+    cache_seconds: float = 0
+    """How long the vendor keeps this prompt: as listed, as asked for, or as it has shown."""
+    direct_reused_tokens: int = 0
+    """What the vendor would have had of the client's own prompt, from any conversation."""
     uses_cache: bool = False
     """The vendor will cache this prompt, by itself or because it will carry markers."""
     reused_tokens: int = 0
@@ -246,6 +230,9 @@ class PolicyContext:
     """The policy that ended this request locally or sent it to another model."""
     tool_obstacle: str | None = None
     """Set if a later policy's change would keep the model from calling an added tool."""
+    stopped_policies: tuple[str, ...] = ()
+    """Those that have stopped betting on this template, since their bets lose."""
+    first_reads: dict[bytes, bytes | None] = field(default_factory=dict)
     _request_key: bytes | None = None
 
     def __post_init__(self) -> None:
@@ -259,6 +246,28 @@ class PolicyContext:
     @property
     def is_growing(self) -> bool:
         return self.inherited is not None and not self.is_repeat
+
+    @property
+    def is_recent(self) -> bool:
+        """The inherited request came within the lifetime of the vendor's cache."""
+        last = self.inherited
+        return last is not None and self.now - last.time < (last.seconds or self.cache_seconds)
+
+    @property
+    def keeps_setup(self) -> bool:
+        """The client has sent the model, tools and instructions of the inherited request."""
+        return self.inherited is not None and self.inherited.setup_hash == self.setup_hash
+
+    @property
+    def keeps_sent_setup(self) -> bool:
+        """The same, for what the vendor gets."""
+        last, ours = self.inherited, self.repaired_hash or self.setup_hash
+        return last is not None and (last.repaired_hash or last.setup_hash) == ours
+
+    @property
+    def is_warm(self) -> bool:
+        """The vendor should still have the inherited request in its cache."""
+        return self.keeps_sent_setup and self.is_recent
 
     @property
     def ending(self) -> Decision | None:
@@ -286,6 +295,11 @@ class PolicyContext:
     def answered_key(self) -> bytes:
         """Set in the store while the requested model is known to answer this caller."""
         return b"%banswered %b" % (self.scope, self.original.model.encode())
+
+    @property
+    def continues_by_id_key(self) -> bytes:
+        """Set in the store while this caller is known to continue from what the vendor stores."""
+        return self.scope + b"continues by id"
 
     @property
     def wants_fresh_reply(self) -> bool:
@@ -320,7 +334,26 @@ class PolicyContext:
         return self.inherited.states.get(policy) if self.inherited else None
 
     def prompt_cost(self, tokens: float, reused: float) -> float:
-        return self.model_info.prompt_cost(tokens, reused, cached=self.uses_cache)
+        return self.model_info.prompt_cost(
+            tokens, reused, cached=self.uses_cache, lifetime=self.asked_lifetime
+        )
+
+    async def read_once(self, keys: Sequence[bytes]) -> list[bytes | None]:
+        """The entries as this request first found them.
+
+        A request may be decided several times, and must not take its own traces for another's.
+        """
+        known = self.first_reads
+        if unread := [key for key in keys if key not in known]:
+            known.update(zip(unread, await self.store.get_many(unread), strict=True))
+        return [known[key] for key in keys]
+
+    async def may_be_continued_by_id(self) -> bool:
+        """Whether a later request may build on this one as the vendor stores it, out of sight."""
+        options = self.original.options
+        if options.has_hidden_history:
+            return True
+        return options.is_stored and any(await self.read_once([self.continues_by_id_key]))
 
 
 S = TypeVar("S", bound=PolicySettings)
@@ -340,6 +373,8 @@ class Policy(Generic[S]):
     """If the model that the policy chose fails, the request goes to the requested one."""
     controls_cache: ClassVar[bool] = False
     """The policy changes what the vendor caches, and is credited with the difference."""
+    places_markers: ClassVar[bool] = False
+    """While the policy runs, a vendor that caches only at markers counts as having a cache."""
     caps_output: ClassVar[bool] = False
     """In shadow, the policy is credited with the output above its cap."""
     runs_in_holdout: ClassVar[bool] = False

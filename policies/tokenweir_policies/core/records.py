@@ -14,7 +14,7 @@ from tokenweir_policies.core.conversation import Conversation, starts_group
 
 KEY_BYTES = 16
 # How many replies back a request looks for an earlier request of its conversation.
-_LOOKBACK_REPLIES = 6
+LOOKBACK_REPLIES = 6
 
 _digest_of = attrgetter("digest")
 
@@ -33,6 +33,10 @@ class Record(msgspec.Struct, frozen=True, gc=False):
     """Each policy's own state, by policy name."""
     diverted_by: str | None = None
     """The policy that answered or rerouted the request. `sent_tokens` is then an earlier one's."""
+    repaired_hash: bytes = b""
+    """As `setup_hash`, for what the vendor got, if a policy repaired the client's."""
+    seconds: float = 0
+    """The cache lifetime that the request asked for, if it asked for one."""
 
 
 decode_record = msgspec.msgpack.Decoder(Record).decode
@@ -52,19 +56,25 @@ def setup_hash_of(conversation: Conversation) -> bytes:
     return store_key(conversation.model.encode(), conversation.preamble.digest, instructions)
 
 
+def earlier_ends(conversation: Conversation, count: int) -> list[int]:
+    """The lengths of up to `count` of the conversation's earlier requests, newest first."""
+    messages, ends = conversation.messages, list[int]()
+    for index in range(len(messages) - 1, conversation.instructions_end, -1):
+        if messages[index].role == "assistant" and starts_group(messages, index):
+            ends.append(index)
+            if len(ends) == count:
+                break
+    return ends
+
+
 def record_keys(scope: bytes, conversation: Conversation) -> list[bytes]:
     """This request's key, then those that its earlier turns would have had, newest first.
 
     Instructions stay out of the hash: many apps put the time in them, and it is still the same
     conversation.
     """
-    messages, start = conversation.messages, conversation.instructions_end
-    ends = [len(messages)]
-    for index in range(len(messages) - 1, start, -1):
-        if messages[index].role == "assistant" and starts_group(messages, index):
-            ends.append(index)
-            if len(ends) > _LOOKBACK_REPLIES:
-                break
+    start = conversation.instructions_end
+    ends = [len(conversation.messages), *earlier_ends(conversation, LOOKBACK_REPLIES)]
     chain, keys = hashlib.sha256(b"%b\0record\0%d\0" % (scope, start)), []
     for end in reversed(ends):
         chain.update(prefix_digests(conversation, end, start))

@@ -21,6 +21,8 @@ class ModelTraits(NamedTuple):
     takes_tools: bool = True
     """It can call a function that the proxy adds to a request."""
     takes_forced_tools: bool = True
+    takes_later_system: bool = False
+    """A system message after the last user turn is read as an instruction, where it stands."""
     takes_prefill: bool = True
     """It can continue a reply that the request begins."""
     stop_sequences: Literal["any", "not_blank", "none"] = "any"

@@ -1,9 +1,7 @@
 """Runs the policies in order. A policy that fails costs a saving, and never lifts a limit."""
 
 import dataclasses
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-
-import msgspec
+from collections.abc import Mapping, Sequence
 
 from tokenweir_policies.core.conversation import Choice
 from tokenweir_policies.core.own_tools import tool_obstacle
@@ -18,21 +16,12 @@ from tokenweir_policies.core.policy import (
     Verdict,
 )
 from tokenweir_policies.core.records import (
-    Record,
-    decode_record,
-    encode,
-    record_keys,
     setup_hash_of,
 )
-from tokenweir_policies.engine.registry import CONTROL_CACHE, ORDER
+from tokenweir_policies.engine.memory import expect_reuse, follow_direct_cache, inherit
+from tokenweir_policies.engine.registry import ORDER, PLACE_MARKERS
 
 NONE: frozenset[str] = frozenset()
-
-# A shorter request has nothing worth remembering, and costs no store access.
-MIN_RECORDED_TOKENS = 128
-_ANSWERED_SECONDS = 3600
-
-Job = Callable[[], Awaitable[None]]
 
 
 class Chain:
@@ -104,11 +93,10 @@ class Chain:
         original = context.original
         context.user_span = self._user_span
         context.expects_json = self._expects_json or original.options.wants_json
-        if original.tokens >= MIN_RECORDED_TOKENS:
-            await _inherit(context)
+        await inherit(context)
         cache = context.model_info.cache.mode
         context.uses_cache = cache == "automatic" or (
-            cache == "markers" and (not CONTROL_CACHE.isdisjoint(active) or original.has_markers)
+            cache == "markers" and (not PLACE_MARKERS.isdisjoint(active) or original.has_markers)
         )
         await self._decide(context, active, shadowed, may_reapply=may_reapply)
         if context.own_tool and len(context.acted) > 1:
@@ -117,6 +105,7 @@ class Chain:
                 _forget_decisions(context)
                 context.tool_obstacle = obstacle
                 await self._decide(context, active, shadowed, may_reapply=may_reapply)
+        await follow_direct_cache(context)
 
     async def _decide(
         self,
@@ -166,6 +155,9 @@ async def _limits_of(policy: AnyPolicy, context: PolicyContext) -> Decision | No
 
 def apply(context: PolicyContext, policy: str, decision: Decision) -> None:
     context.decisions[policy] = decision
+    if decision.repairs_from is not None:
+        context.repaired_hash = setup_hash_of(decision.prompt)
+        expect_reuse(context)
     if decision.reused_tokens is not None:
         context.reused_tokens = min(context.reused_tokens, decision.reused_tokens)
     elif decision.prompt is context.prompt and not decision.ends_request:
@@ -179,8 +171,8 @@ def apply(context: PolicyContext, policy: str, decision: Decision) -> None:
 def _forget_decisions(context: PolicyContext) -> None:
     context.prompt, context.diverted_by = context.original, None
     context.decisions, context.acted, context.shadow_decisions = {}, {}, {}
-    last = context.inherited
-    context.reused_tokens = last.sent_tokens if last and context.is_warm else 0
+    context.repaired_hash = b""
+    expect_reuse(context)
 
 
 def restart(
@@ -192,7 +184,8 @@ def restart(
         scope=scope or context.scope,
         is_dry_run=is_dry_run,
         inherited=None,
-        is_warm=False,
+        repaired_hash=b"",
+        direct_reused_tokens=0,
         reused_tokens=0,
         decisions={},
         acted={},
@@ -233,52 +226,6 @@ async def review(
                 context.observer.event(name, verdict.flag)
                 choices = verdict.choices or choices
     return choices, verdicts
-
-
-def commit(context: PolicyContext) -> list[Job]:
-    """Records a request that was answered. Returns the work to start in the background."""
-    if not context.diverted_by:
-        context.store.touch(context.answered_key, _ANSWERED_SECONDS)
-    if context.key is not None:
-        last, sent_tokens = context.inherited, context.prompt.tokens
-        states = {
-            name: msgspec.Raw(encode(decision.state))
-            for name, decision in context.decisions.items()
-            if decision.state is not None
-        }
-        if context.diverted_by:
-            # The requested model has seen nothing new, and later policies may not have run.
-            sent_tokens, states = context.reused_tokens, (last.states if last else {}) | states
-        length, tokens = len(context.original.messages), context.original.tokens
-        record = Record(
-            length,
-            context.now,
-            context.setup_hash,
-            tokens,
-            sent_tokens,
-            states,
-            context.diverted_by,
-        )
-        context.store.put(context.key, encode(record))
-    return [
-        decision.background_job
-        for decision in context.decisions.values()
-        if decision.background_job
-    ]
-
-
-async def _inherit(context: PolicyContext) -> None:
-    keys = record_keys(context.scope, context.original)
-    context.key, context.setup_hash = keys[0], setup_hash_of(context.original)
-    try:
-        stored = next(filter(None, await context.store.get_many(keys)), None)
-        context.inherited = record = decode_record(stored) if stored else None
-    except Exception as error:
-        context.observer.failure("store", error)
-        return
-    if record and record.setup_hash == context.setup_hash:
-        context.is_warm = context.now - record.time < context.model_info.cache.lifetime_seconds
-        context.reused_tokens = record.sent_tokens if context.is_warm else 0
 
 
 def _weaker(first: Mode, second: Mode) -> Mode:

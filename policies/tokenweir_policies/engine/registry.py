@@ -10,6 +10,7 @@ from tokenweir_policies.builtin.loop_guard import LoopGuard
 from tokenweir_policies.builtin.output_cap import OutputCap
 from tokenweir_policies.builtin.prompt_cache import PromptCache
 from tokenweir_policies.builtin.routing import Routing
+from tokenweir_policies.builtin.stable_prefix import StablePrefix
 from tokenweir_policies.builtin.tools import Tools
 from tokenweir_policies.core.policy import AnyPolicy
 
@@ -17,6 +18,7 @@ ORDER: tuple[type[AnyPolicy], ...] = (
     JsonGuard,  # first, so that it is the last to see a reply
     Dedupe,
     Intents,
+    StablePrefix,  # before the other rewrites, which then see a cache that holds
     Tools,  # before history, which prices the prompt as it will be sent
     Clean,  # before history, for the same reason
     History,  # before any policy that adds a message, since it remembers turns by index
@@ -32,6 +34,7 @@ NAMES = frozenset(policy.name for policy in ORDER)
 REWRITE_PROMPT = frozenset(policy.name for policy in ORDER if policy.rewrites_prompt)
 CHANGE_MODEL = frozenset(policy.name for policy in ORDER if policy.changes_model)
 CONTROL_CACHE = frozenset(policy.name for policy in ORDER if policy.controls_cache)
+PLACE_MARKERS = frozenset(policy.name for policy in ORDER if policy.places_markers)
 CAP_OUTPUT = frozenset(policy.name for policy in ORDER if policy.caps_output)
 RUN_IN_HOLDOUT = frozenset(policy.name for policy in ORDER if policy.runs_in_holdout)
 MAY_COST_MORE = frozenset(policy.name for policy in ORDER if policy.may_cost_more)

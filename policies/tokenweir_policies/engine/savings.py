@@ -1,17 +1,28 @@
 """What a request would have cost direct, and which policy made the difference."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from tokenweir_policies.core.conversation import END
 from tokenweir_policies.core.costs import Usage
 from tokenweir_policies.core.policy import PolicyContext
-from tokenweir_policies.engine.registry import CAP_OUTPUT, CONTROL_CACHE
+from tokenweir_policies.engine.cache_model import stored_tokens
+from tokenweir_policies.engine.memory import outlived_our_clock
+from tokenweir_policies.engine.registry import CONTROL_CACHE
 
 
 class Saving(NamedTuple):
     baseline: int
     by_policy: dict[str, int]
     """Adds up to the baseline less the cost. A share can be negative."""
+
+
+class Billed(NamedTuple):
+    """A call's usage and cost, and each policy's share of its saving."""
+
+    usage: Usage
+    cost: int
+    saved: Mapping[str, int]
 
 
 def saving(context: PolicyContext, usage: Usage, cost: int) -> Saving:
@@ -32,11 +43,14 @@ def saving(context: PolicyContext, usage: Usage, cost: int) -> Saving:
         removed = {name: tokens for name, tokens in removed.items() if tokens}
     if not removed:
         return Saving(cost, shares)
-    baseline = context.model_info.bill(_direct_usage(context, usage))
+    direct = _direct_usage(context, usage)
+    baseline = context.model_info.bill(direct)
     rest = baseline - cost
     if name := _first_of(CONTROL_CACHE, removed):
-        del removed[name]
-        shares[name] = context.model_info.bill(_as_client_caches(context, usage)) - cost
+        # The first made the cache hold, and the other could have gained little without it.
+        removed = {each: tokens for each, tokens in removed.items() if each not in CONTROL_CACHE}
+        uncontrolled = context.model_info.bill(_as_client_caches(context, usage, direct))
+        shares[name] = uncontrolled - cost if removed else rest
         rest -= shares[name]
     token_price = context.model_info.bill(usage._replace(output=0)) / max(1, usage.input)
     for name, share in _split(rest, removed, token_price).items():
@@ -61,41 +75,6 @@ def _split(amount: int, removed: dict[str, int], token_price: float) -> dict[str
     return shares
 
 
-def shadow_saving(
-    context: PolicyContext,
-    dry_run: PolicyContext | None,
-    usage: Usage,
-    cost: int,
-    simulate: Callable[[PolicyContext], Usage],
-) -> dict[str, int]:
-    """What each policy in shadow would have saved on top of the real ones.
-
-    `simulate` knows what other conversations left in the cache, but only those of this process.
-    """
-    for name, decision in context.shadow_decisions.items():
-        if decision.ends_request:
-            return {name: cost}
-    if dry_run is None:
-        return {}
-    scale = usage.input / max(1, context.prompt.tokens)
-    simulated = Usage(*(round(tokens * scale) for tokens in simulate(dry_run)))
-    predicted = max(simulated, expected_usage(dry_run, scale), key=lambda each: each.cached)
-    predicted = predicted._replace(output=usage.output)
-    model_info = dry_run.model_info
-    if dry_run.diverted_by:
-        model_info = context.models.model_info_of(dry_run.prompt.model)
-        predicted = predicted._replace(cached=0, written=0)
-    shares = saving(dry_run, predicted, model_info.bill(predicted)).by_policy
-    options = dry_run.prompt.options
-    excess = usage.output - options.max_tokens * options.choices if options.max_tokens else 0
-    if excess > 0 and (cap_policy := _first_of(CAP_OUTPUT, dry_run.decisions)):
-        shares[cap_policy] = shares.get(cap_policy, 0) + round(excess * model_info.price.output)
-    for name, decision in dry_run.decisions.items():
-        if decision.job_cost:
-            shares[name] = shares.get(name, 0) - decision.job_cost
-    return {name: share for name, share in shares.items() if name not in context.decisions}
-
-
 def repeat_cost(context: PolicyContext, usage: Usage) -> int:
     """What the same request would cost direct a moment later, when the vendor has it cached."""
     tokens = round(context.original.tokens * usage.input / max(1, context.prompt.tokens))
@@ -109,14 +88,12 @@ def expected_usage(
 ) -> Usage:
     """The input that the vendor should report for `context.prompt`."""
     tokens, minimum = round(context.prompt.tokens * scale), context.model_info.cache.min_tokens
-    is_cached = (
-        _is_cached(context, context.prompt.has_markers) and not context.prompt.options.skips_cache
-    )
-    if not is_cached or tokens < minimum:
+    stored = round(stored_tokens(context.prompt, context.model_info.cache) * scale)
+    if stored < minimum:
         return Usage(tokens)
-    reused = min(tokens, round((reused_tokens or context.reused_tokens) * scale))
+    reused = min(stored, round((reused_tokens or context.reused_tokens) * scale))
     cached = reused if reused >= minimum else 0
-    return Usage(tokens, cached, tokens - cached)
+    return Usage(tokens, cached, stored - cached)
 
 
 def _undiverted_usage(context: PolicyContext, usage: Usage) -> Usage:
@@ -131,12 +108,13 @@ def _is_cached(context: PolicyContext, has_markers: bool) -> bool:
     return mode == "automatic" or (mode == "markers" and has_markers)
 
 
-def _as_client_caches(context: PolicyContext, usage: Usage) -> Usage:
-    """Usage without our cache control: nothing is read, and a skipped cache write is charged."""
-    is_written = (
-        context.prompt.options.skips_cache and usage.input >= context.model_info.cache.min_tokens
-    )
-    return usage._replace(cached=0, written=usage.input if is_written else 0)
+def _as_client_caches(context: PolicyContext, usage: Usage, direct: Usage) -> Usage:
+    """The usage of the prompt as sent, had no policy changed what the vendor caches."""
+    cached = min(usage.cached, direct.cached)
+    is_written = direct.written or direct.cached
+    is_written = is_written and usage.input >= context.model_info.cache.min_tokens
+    is_written = is_written and _is_charged_for_writes(context, usage)
+    return usage._replace(cached=cached, written=usage.input - cached if is_written else 0)
 
 
 def _direct_usage(context: PolicyContext, usage: Usage) -> Usage:
@@ -145,26 +123,69 @@ def _direct_usage(context: PolicyContext, usage: Usage) -> Usage:
     scale = min(2, max(0.5, usage.input / max(1, context.prompt.tokens)))
     tokens = max(0, usage.input + round((context.original.tokens - context.prompt.tokens) * scale))
     minimum = context.model_info.cache.min_tokens
-    if not CONTROL_CACHE.isdisjoint(context.acted):
-        return _as_client_caches(context, usage._replace(input=tokens))
+    is_controlled = not CONTROL_CACHE.isdisjoint(context.acted)
     caches = _is_cached(context, context.original.has_markers) and tokens >= minimum
-    if not caches and not usage.cached:
-        return usage._replace(input=tokens, written=0)
+    if not caches and (is_controlled or not usage.cached):
+        return usage._replace(input=tokens, cached=0, written=0)
 
-    if context.inherited is not None and context.is_warm:
-        added = round((context.original.tokens - context.inherited.original_tokens) * scale)
-        cached = tokens - added if tokens - added >= minimum else 0
-        expected = context.reused_tokens * scale
-        if expected >= minimum and usage.cached < expected:
-            # The vendor lost part of our prefix, and would have lost as much of the client's.
-            lost = round(expected) - usage.cached
-            cached = max(0, cached - lost) if usage.cached else 0
-        elif usage.cached > expected >= minimum:
-            cached += usage.cached - round(expected)
-        cached = max(cached, usage.cached)
-    else:
-        cached = usage.cached * tokens // max(1, usage.input)
+    cached = _hit_without_help(context, usage, scale) if is_controlled else usage.cached
+    if _would_continue(context, usage):
+        cached = max(cached, _conversation_hit(context, usage, tokens, scale))
+    elif not is_controlled:
+        cached = _same_hit(context, usage, tokens, scale)
     cached = min(cached, tokens)
-    # If the vendor did not charge us for a cache write, it would not have charged the client.
-    is_charged = usage.written or usage.input < minimum or usage.cached == usage.input
-    return usage._replace(input=tokens, cached=cached, written=tokens - cached if is_charged else 0)
+    written = tokens - cached if _is_charged_for_writes(context, usage) else 0
+    return usage._replace(input=tokens, cached=cached, written=written)
+
+
+def _would_continue(context: PolicyContext, usage: Usage) -> bool:
+    """Whether the vendor would still have had the client's own last request."""
+    return context.keeps_setup and (context.is_recent or outlived_our_clock(context, usage))
+
+
+def _conversation_hit(context: PolicyContext, usage: Usage, tokens: int, scale: float) -> int:
+    assert context.inherited
+    minimum = context.model_info.cache.min_tokens
+    added = round((context.original.tokens - context.inherited.original_tokens) * scale)
+    cached = tokens - added if tokens - added >= minimum else 0
+    expected = context.reused_tokens * scale
+    if expected >= minimum and usage.cached < expected:
+        # The vendor lost part of our prefix, and would have lost as much of the client's.
+        lost = round(expected) - usage.cached
+        cached = max(0, cached - lost) if usage.cached else 0
+    elif usage.cached > expected >= minimum:
+        cached += usage.cached - round(expected)
+    return cached
+
+
+def _same_hit(context: PolicyContext, usage: Usage, tokens: int, scale: float) -> int:
+    """Our hit in the client's tokens. Policies shorten the instructions and the rest unequally."""
+    ours, theirs = (
+        min(size, each.tokens_before(each.instructions_end) * scale)
+        for each, size in ((context.prompt, usage.input), (context.original, tokens))
+    )
+    in_instructions = min(usage.cached, ours)
+    in_the_rest = (usage.cached - in_instructions) * (tokens - theirs) / max(1, usage.input - ours)
+    return round(in_instructions * theirs / max(1, ours) + in_the_rest)
+
+
+def _hit_without_help(context: PolicyContext, usage: Usage, scale: float) -> int:
+    """What a vendor that caches by itself would have found, with no repair and no breakpoint."""
+    model, prompt = context.model_info, context.prompt
+    cached = round(context.direct_reused_tokens * scale)
+    if context.reused_tokens * scale >= model.cache.min_tokens and not usage.cached:
+        cached = 0  # it has lost what we sent, too
+    repairs = [each.repairs_from for each in context.decisions.values()]
+    intact = next((tokens for tokens in repairs if tokens is not None), None)
+    if intact is None and not any(m.marks and m.marks[0] < END for m in prompt.messages):
+        cached = max(cached, usage.cached)
+    elif intact and not model.charges_for_writes:
+        # Such a vendor matches any prefix. One that charges keeps only those that end a message.
+        cached = max(cached, min(usage.cached, round(intact * scale)))
+    return cached if cached >= model.cache.min_tokens else 0
+
+
+def _is_charged_for_writes(context: PolicyContext, usage: Usage) -> bool:
+    """If the vendor did not charge us for a cache write, it would not have charged the client."""
+    had_none = usage.input < context.model_info.cache.min_tokens or usage.cached == usage.input
+    return bool(usage.written) or had_none or context.prompt.options.skips_cache

@@ -14,7 +14,7 @@ from tokenweir.access.callers import SESSION_COOKIE, key_hash, sha256, without_b
 from tokenweir.config.loader import ConfigError
 from tokenweir.config.model import Config
 from tokenweir.util.private_files import setting_up, write_privately
-from tokenweir_policies.core.policy import Store
+from tokenweir_policies.core.store import Store
 
 SESSION_SECONDS = 12 * 3600
 

@@ -12,7 +12,7 @@ import msgspec
 
 from tokenweir.alerts.model import SEVERITIES, Alert, Finding
 from tokenweir.alerts.sinks import AlertSink, NotDelivered
-from tokenweir_policies.core.policy import Store
+from tokenweir_policies.core.store import Store
 
 log = logging.getLogger(__name__)
 

@@ -16,7 +16,7 @@ from tokenweir.ledger.writer import Ledger
 from tokenweir.telemetry.health import Health
 from tokenweir.telemetry.metrics import Metrics
 from tokenweir.util.threads import in_own_thread
-from tokenweir_policies.core.policy import Store
+from tokenweir_policies.core.store import Store
 
 _OUTAGE = "outage"
 _READ_SECONDS = 10

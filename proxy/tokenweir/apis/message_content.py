@@ -1,13 +1,14 @@
 """Builds a `Message` from a message's content: its text, attachments, size and digest."""
 
 import hashlib
-import re
 from collections.abc import Collection
 from typing import Any
 
+from tokenweir.apis.cache_markers import HAS_MARKER, MARKER_FIELDS, THINKING_PARTS, lifetime_in
 from tokenweir.apis.raw_json import encode
 from tokenweir.apis.value_size import size_of
 from tokenweir_policies.core.conversation import (
+    END,
     Message,
     Role,
     ToolCall,
@@ -24,9 +25,6 @@ ROLES: dict[str, Role] = {
 }
 MESSAGE_OVERHEAD_TOKENS = 4
 _ATTACHMENT_TOKENS = 800
-MARKER_FIELDS = ("cache_control", "prompt_cache_breakpoint")
-HAS_MARKER = re.compile(rb'"(?:cache_control|prompt_cache_breakpoint)"\s*:\s*\{')
-THINKING_PARTS = ("thinking", "redacted_thinking", "refusal")
 
 
 def build_message(
@@ -45,6 +43,7 @@ def build_message(
     attached += attachments
     counted_text = text + "".join(f" {call.name} {call.arguments}" for call in calls)
     identity = encode((wire_role, text, calls, call_id, attached))
+    has_marker = HAS_MARKER.search(raw)
     return Message(
         raw,
         ROLES.get(wire_role, "system"),  # an unknown role is kept verbatim, as instructions are
@@ -57,7 +56,8 @@ def build_message(
         call_id,
         name,
         has_attachment=bool(attached),
-        has_marker=bool(HAS_MARKER.search(raw)),
+        marks=(END,) if has_marker else (),
+        lifetime=lifetime_in(raw) if has_marker else "",
         has_reasoning=has_reasoning,
         is_signed=is_signed,
     )

@@ -3,18 +3,20 @@
 import dataclasses
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
+from itertools import takewhile
 from typing import Any, ClassVar, cast
 
 from msgspec import Raw
 
-from tokenweir.apis.message_content import HAS_MARKER, MARKER_FIELDS, THINKING_PARTS
+from tokenweir.apis.cache_markers import CACHE_FIELDS, HAS_MARKER, MARKER, lifetime_in, with_marks
 from tokenweir.apis.raw_json import JSON_ERRORS, encode, read_field, split_array, split_object
 from tokenweir.apis.values import mapping, parse, parse_any_number, typed
 from tokenweir.http.errors import bad_request
 from tokenweir.vendors.profiles import Profile
 from tokenweir_policies.core.conversation import (
     Conversation,
+    Marks,
     Message,
     Options,
     Preamble,
@@ -28,7 +30,6 @@ from tokenweir_policies.core.traits import ModelTraits
 MAX_MESSAGES = 50_000
 MAX_MODEL_CHARS = 256
 
-_MARKER = Raw(b'{"type":"ephemeral"}')
 _TOOL_LISTS = ("tools", "functions")
 USUAL_FIELDS = frozenset(
     "model messages input instructions tools tool_choice parallel_tool_calls response_format text "
@@ -122,7 +123,7 @@ class RequestDialect(ABC):
         return raws, self._messages.get_many(raws)
 
     def write(self, prompt: Conversation, profile: Profile) -> dict[str, Any]:
-        messages = Raw(b"[%b]" % b",".join([message.raw for message in prompt.messages]))
+        messages = Raw(b"[%b]" % b",".join([message.raw for message in prompt.sent_messages]))
         fields: dict[str, Any] = {**prompt.fields, self.messages_field: messages}
         if adjusted := prompt.adjusted:
             if "model" in adjusted:
@@ -142,6 +143,9 @@ class RequestDialect(ABC):
         # A vendor that returns its reasoning can insist on the field in every assistant message.
         reasoning = {"reasoning_content": ""} if with_reasoning else {}
         return self._message(encode({"role": role, "content": text, **reasoning}))
+
+    def compose_closing(self, role: Role, text: str) -> Message:
+        return self._read_message(encode({"role": role, "content": text}))
 
     def edit_text(self, message: Message, edit: Callable[[str], str]) -> Message:
         fields = split_object(message.raw)
@@ -172,11 +176,32 @@ class RequestDialect(ABC):
             return self._with_content(fields, [*parts, self._text_part(message, Raw(encode(text)))])
         return self._with_content(fields, f"{message.text}\n\n{text}".lstrip("\n"))
 
-    def mark_for_cache(self, message: Message) -> Message | None:
-        if MARKER_FIELDS not in message.derived:
-            message.derived[MARKER_FIELDS] = self._marked(message)
-        marked: Message | None = message.derived[MARKER_FIELDS]
-        return marked
+    def leading_text(self, message: Message) -> str:
+        if not message.has_attachment:
+            return message.text
+        texts = [read_field(part, "text", str) for part in self._parts(split_object(message.raw))]
+        return "".join(f"{text}\n" for text in takewhile(lambda text: text is not None, texts))
+
+    def mark_for_cache(self, message: Message, marks: Marks) -> Message | None:
+        known: tuple[Marks, Message | None] | None = message.derived.get(Marks)
+        if known is None or known[0] != marks:
+            known = message.derived[Marks] = marks, self._marked(message, marks)
+        return known[1]
+
+    def mark_tools(self, prompt: Conversation) -> Conversation:
+        if not (listed := read_field(prompt.fields, "tools", list[Raw])):
+            return prompt
+        *others, last = listed
+        fields = {**prompt.fields, "tools": Raw(encode([*others, split_object(last) | MARKER]))}
+        preamble = prompt.preamble._replace(marks_tools=True)
+        return dataclasses.replace(prompt, fields=fields, preamble=preamble)
+
+    def order_tools(self, prompt: Conversation, order: Sequence[int]) -> Conversation:
+        for name in _TOOL_LISTS:
+            if len(listed := read_field(prompt.fields, name, list[Raw]) or []) == len(order):
+                fields = {**prompt.fields, name: Raw(encode([listed[at] for at in order]))}
+                return dataclasses.replace(prompt, fields=fields, preamble=self._preamble(fields))
+        return prompt
 
     def with_effort(self, message: Message, effort: str) -> Message:
         fields = split_object(message.raw)
@@ -205,19 +230,17 @@ class RequestDialect(ABC):
         fields = {**prompt.fields, "tools": Raw(encode([*listed, self._function_tool(function)]))}
         return dataclasses.replace(prompt, fields=fields, preamble=self._preamble(fields))
 
-    def _marked(self, message: Message) -> Message | None:
-        """Vendors refuse a marker on empty text and on thinking."""
+    def _marked(self, message: Message, marks: Marks) -> Message | None:
+        if marks.as_breakpoints and message.role == "assistant":
+            return None  # the vendor would ignore it
         fields = split_object(message.raw)
         name, parts = self._text_field(fields), self._parts(fields)
         if read_field(fields, name, str) is not None:
             parts = [self._text_part(message, fields[name])]
-        if not parts or read_field(parts[-1], "type", str) in THINKING_PARTS:
+        if (marked := with_marks(parts, marks)) is None:
             return None
-        if "text" in parts[-1] and not (read_field(parts[-1], "text", str) or "").strip():
-            return None
-        parts[-1]["cache_control"] = _MARKER
-        raw = encode({**fields, name: parts})
-        return dataclasses.replace(message, raw=raw, has_marker=True, derived={})
+        raw = encode({**fields, name: marked})
+        return dataclasses.replace(message, raw=raw, marks=marks.marked, derived={})
 
     def _parts(self, fields: Mapping[str, Raw]) -> list[dict[str, Raw]]:
         return read_field(fields, self._text_field(fields), list[dict[str, Raw]]) or []
@@ -250,7 +273,7 @@ class RequestDialect(ABC):
         return options
 
     def _preamble_key(self, fields: Mapping[str, Raw]) -> bytes:
-        names = (*self.preamble_fields, "cache_control", "prompt_cache_options")
+        names = self.preamble_fields + CACHE_FIELDS
         return b"".join(
             [b"%b%b" % (name.encode(), fields[name]) for name in names if name in fields]
         )
@@ -272,13 +295,15 @@ class RequestDialect(ABC):
             raise bad_request(
                 f"The tools or the response format cannot be read: {error}."
             ) from None
-        places_markers = "cache_control" in fields or "prompt_cache_options" in fields
+        asked = (b"%b%b" % (name.encode(), fields[name]) for name in CACHE_FIELDS if name in fields)
         return Preamble(
             hashlib.sha256(text).digest(),
             count_tokens(text.decode()),
             text.decode(),
             tuple(tools),
-            has_marker=places_markers or bool(HAS_MARKER.search(fields.get("tools", b""))),
+            marks_tools=bool(HAS_MARKER.search(fields.get("tools", b""))),
+            directs_cache="cache_control" in fields or "prompt_cache_options" in fields,
+            lifetime=next(filter(None, map(lifetime_in, asked)), ""),
         )
 
 

@@ -59,6 +59,11 @@ class UpstreamSettings(Settings):
     """The shortest prefix that the vendor caches. Overrides the vendor profile."""
     cache_lifetime_seconds: float | None = Field(default=None, gt=0)
     """How long the vendor keeps an unused prefix. Overrides the vendor profile."""
+    takes_breakpoints: bool | None = None
+    """Whether its models take OpenAI's cache breakpoints. Overrides the vendor profile."""
+    takes_later_system: bool | None = None
+    """Whether its models take a system message at the end of a prompt, and leave it there.
+    Overrides the vendor profile."""
     cap_field: Literal["max_tokens", "max_completion_tokens"] | None = None
     """The request field for the output cap. Overrides the vendor profile."""
     streamed_usage: bool | None = None

@@ -8,7 +8,7 @@ from datetime import date, timedelta
 from typing import NamedTuple, get_args
 
 from tokenweir.config.money import Budget, Period
-from tokenweir_policies.core.policy import Count, Store
+from tokenweir_policies.core.store import Count, Store
 
 WAIT_SECONDS = 10
 # Reservations are counted by the half hour, so that those of a dead replica expire.

@@ -3,7 +3,7 @@
 import math
 
 from tokenweir.http.errors import ApiError
-from tokenweir_policies.core.policy import Count, Store
+from tokenweir_policies.core.store import Count, Store
 
 _LIFETIME_SECONDS = 180
 

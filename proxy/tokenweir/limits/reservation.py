@@ -13,7 +13,7 @@ from tokenweir.limits import rates
 from tokenweir.limits.budgets import Budgets, NoRoom, Reservation
 from tokenweir.telemetry.entry import usd
 from tokenweir_policies.core.costs import ModelInfo, Usage
-from tokenweir_policies.core.policy import Count, Store
+from tokenweir_policies.core.store import Count, Store
 
 UNCAPPED_OUTPUT_TOKENS = 1000
 # The vendor's tokenizer may count more than ours, and adds its own framing.

@@ -8,8 +8,9 @@ from tokenweir.upstreams.charges import Charge, model_info_on
 from tokenweir_policies.core.costs import ModelInfo, Usage
 from tokenweir_policies.core.policy import PolicyContext
 from tokenweir_policies.core.tokens import count_tokens
-from tokenweir_policies.engine import savings
+from tokenweir_policies.engine import savings, shadow
 from tokenweir_policies.engine.cache_model import SimulatedCache
+from tokenweir_policies.engine.savings import Billed
 
 
 def book_savings(
@@ -18,10 +19,14 @@ def book_savings(
     context: PolicyContext,
     dry_run: PolicyContext | None,
     shadow_cache: SimulatedCache,
-) -> None:
-    """For an entry that `attempt` has charged."""
-    if entry.cost is None or (charge := attempt.charge) is None:
-        return
+) -> tuple[Billed, Billed | None] | None:
+    """For an entry that `attempt` has charged. Returns its bill, and the dry run's."""
+    if (charge := attempt.charge) is None or not entry.usage.input:
+        return None
+    if entry.cost is None:
+        # At a typical price, which the ledger never sees, the policies can still keep score.
+        cost = context.model_info.bill(entry.usage)
+        return Billed(entry.usage, cost, savings.saving(context, entry.usage, cost).by_policy), None
     usage, surcharge = entry.usage, 0
     if entry.units or entry.served_model != attempt.model:
         usage = charge.answer_usage
@@ -29,13 +34,16 @@ def book_savings(
         context.model_info = replace(direct, cache=context.model_info.cache)
         if dry_run:
             dry_run.model_info = context.model_info
-    if context.model_info.is_known:
-        baseline, entry.saved = savings.saving(context, usage, entry.cost - surcharge)
-        entry.baseline = baseline + surcharge
-        if dry_run or context.shadow_decisions:
-            entry.shadow_saved = savings.shadow_saving(
-                context, dry_run, usage, entry.cost, shadow_cache.input_of
-            )
+    if not context.model_info.is_known:
+        return None
+    baseline, entry.saved = savings.saving(context, usage, entry.cost - surcharge)
+    entry.baseline = baseline + surcharge
+    billed, dry_bill = Billed(usage, entry.cost, entry.saved), None
+    if dry_run or context.shadow_decisions:
+        entry.shadow_saved, dry_bill = shadow.forecast(
+            context, dry_run, billed, shadow_cache.input_of
+        )
+    return billed, dry_bill
 
 
 def _direct_prices(

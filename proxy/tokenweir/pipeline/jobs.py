@@ -4,7 +4,7 @@ import asyncio
 
 from tokenweir.telemetry.health import Health
 from tokenweir.telemetry.metrics import Metrics
-from tokenweir_policies.engine.chain import Job
+from tokenweir_policies.engine.memory import Job
 
 _MAX_JOBS = 256
 _GRACE_SECONDS = 5

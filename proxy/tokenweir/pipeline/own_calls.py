@@ -58,6 +58,7 @@ class UpstreamModelClient(PriceOnlyClient):
         except UNREADABLE:
             return None
         finally:
+            self.spent += self.model_info.bill(entry.usage) if entry.cost is None else entry.cost
             book_as_loss(entry, policy)
             request.services.recorder.book(entry)
 

@@ -20,13 +20,14 @@ from tokenweir.pipeline.prompt import Prompt
 from tokenweir.pipeline.response_writer import ResponseWriter
 from tokenweir.pipeline.review import Reviewer
 from tokenweir.pipeline.singleflight import Result
+from tokenweir.pipeline.stopped_bets import report_stopped
 from tokenweir.pipeline.streaming import ClientStream
 from tokenweir.pipeline.tool_rounds import ToolRounds
 from tokenweir.upstreams.response import UpstreamResponse
 from tokenweir_policies.core.costs import Usage
 from tokenweir_policies.core.memo import offload_scan
 from tokenweir_policies.core.policy import Decision
-from tokenweir_policies.engine import chain, savings
+from tokenweir_policies.engine import chain, memory, savings
 from tokenweir_policies.text.exact_json import is_json
 
 
@@ -62,6 +63,7 @@ class Responder:
         self._stream: ClientStream | None = None
         self._usage = Usage()
         """Of the call that gave the answer."""
+        self._bills: tuple[savings.Billed, savings.Billed | None] | None = None
 
     def answer_locally(self, decision: Decision) -> None:
         self._commit()
@@ -86,6 +88,7 @@ class Responder:
             await self._stream.fail(error)
         finally:
             self._settle()
+        await self._learn()
         if writer is self._request.writer or entry.outcome != "ok":
             return Result(0)
         is_priced = entry.cost is not None
@@ -176,8 +179,19 @@ class Responder:
         context, dry_run = self._prompt.context, self._prompt.dry_run
         self._entry.policies = {name: context.decisions[name].reason for name in context.acted}
         self._entry.decisions = chain.other_decisions(context, dry_run)
-        for job in chain.commit(context) + (chain.commit(dry_run) if dry_run else []):
+        for job in memory.commit(context) + (memory.commit(dry_run) if dry_run else []):
             self._request.services.jobs.start(job)
+
+    async def _learn(self) -> None:
+        if self._bills is None:
+            return
+        prompt = self._prompt
+        for context, billed in zip((prompt.context, prompt.dry_run), self._bills, strict=True):
+            if context and billed:
+                await memory.learn(context, *billed)
+        for policy in prompt.context.stopped_policies:
+            self._entry.flags += ("bets_stopped",)
+            await report_stopped(self._request.services.store, self._entry.app, policy)
 
     def _settle(self) -> None:
         """Closes the latest attempt, and books its savings and the calls before it, once."""
@@ -186,7 +200,9 @@ class Responder:
             attempt.close()
             if self._entry.served_model:
                 prompt, cache = self._prompt, self._request.services.shadow_cache
-                book_savings(self._entry, attempt, prompt.context, prompt.dry_run, cache)
+                self._bills = book_savings(
+                    self._entry, attempt, prompt.context, prompt.dry_run, cache
+                )
                 self._usage = self._entry.usage
         if self._rounds.count:
             self._rounds.book()

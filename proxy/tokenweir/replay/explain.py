@@ -70,7 +70,7 @@ def _shown(line: Line, prompt: Conversation, profile: Profile) -> Iterator[str]:
         if name not in (dialect.messages_field, "instructions", "tools"):
             yield f"{name}: {' '.join(encode(value).decode().split())}"
     yield from (f"tool: {tool.name}" for tool in prompt.preamble.tools)
-    for message in prompt.messages:
+    for message in prompt.sent_messages:
         yield (
             f"[{message.role}]"
             + (" attachment" if message.has_attachment else "")

@@ -15,7 +15,7 @@ from tokenweir.upstreams.upstream import Upstream, Upstreams
 from tokenweir_policies.core.costs import Usage
 from tokenweir_policies.core.policy import PolicyContext, RequestInfo
 from tokenweir_policies.core.records import prefix_digests
-from tokenweir_policies.engine import chain, savings
+from tokenweir_policies.engine import chain, memory, savings
 from tokenweir_policies.engine.cache_model import SimulatedCache
 
 _SECONDS_PER_REQUEST = 1
@@ -90,7 +90,7 @@ class Simulator:
         self._store.touch(context.answered_key, _ANSWERED_SECONDS)
         await self.chain_of(line).run(context)
         outcome = await self._bill(context, recorded.output_tokens)
-        for job in chain.commit(context):
+        for job in memory.commit(context):
             await job()
         return outcome
 
@@ -103,9 +103,10 @@ class Simulator:
         if context.ending:
             usage, cost = Usage(output=output), 0
         else:
-            usage = self._cache.usage(context.prompt, model_info.cache, context.now, output)
+            usage = self._cache.input_of(context)._replace(output=output)
             cost = model_info.bill(usage)
         baseline, saved = savings.saving(context, usage, cost)
+        await memory.learn(context, usage, cost, saved)
         for name, decision in context.decisions.items():
             if decision.job_cost:
                 cost, saved[name] = cost + decision.job_cost, saved.get(name, 0) - decision.job_cost

@@ -13,6 +13,7 @@ from tokenweir.http.errors import ApiError, bad_request
 from tokenweir.ledger import LedgerError
 from tokenweir.ledger.days import day_of
 from tokenweir.pipeline.services import Services
+from tokenweir.pipeline.stopped_bets import stopped_bets
 from tokenweir.reports.selection import Selection, SelectionError, read_date, read_groups, select
 from tokenweir.server.sign_in import ask_for_token, sign_in
 from tokenweir.util.json_output import dump_json
@@ -119,7 +120,10 @@ class Admin:
 
             return overview(queries, selection, now, compared)
 
-        return _json(await self._read(read) | {"notice": self._notice})
+        services, app = self._services(), selection.filters.get("app")
+        apps = [app] if app else {*services.config.apps, services.config.default_app}
+        stopped = await stopped_bets(services.store, sorted(apps))
+        return _json(await self._read(read) | {"notice": self._notice, "stopped_bets": stopped})
 
     async def _report(self, request: web.Request) -> web.Response:
         selection, by = self._selection(request), read_groups(request.query.get("by", "app"))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tokenweir.util.background_writer import BackgroundWriter, Report
 from tokenweir.util.sqlite_files import open_sqlite, set_aside_if_damaged
-from tokenweir_policies.core.policy import Count
+from tokenweir_policies.core.store import Count
 
 _ENTRY_OVERHEAD_BYTES = 250
 # Using an entry renews it. The renewal is written to the file only this often.

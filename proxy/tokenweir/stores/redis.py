@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from tokenweir.stores.embedded import EmbeddedStore
 from tokenweir.stores.redis_client import PREFIX, Operation, RedisClient, milliseconds
-from tokenweir_policies.core.policy import Count
+from tokenweir_policies.core.store import Count
 
 # A value's first byte says whether a reader may cache it.
 _CACHEABLE, _EXPIRING = b"L", b"B"

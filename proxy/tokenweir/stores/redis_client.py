@@ -14,7 +14,7 @@ from redis.exceptions import RedisClusterException, RedisError
 
 from tokenweir.telemetry.health import Health
 from tokenweir.telemetry.supervision import supervised_task
-from tokenweir_policies.core.policy import Count
+from tokenweir_policies.core.store import Count
 
 PREFIX = b"tokenweir:"
 # The braces put all counters on one node of a cluster, where one script can change them together.

@@ -8,6 +8,7 @@ class PriceOnlyClient:
     """A model client that knows an upstream's models and prices, and makes no calls."""
 
     makes_calls = False
+    spent = 0
 
     def __init__(self, upstream: Upstream, model: str, now: float) -> None:
         self.upstream, self._now = upstream, now

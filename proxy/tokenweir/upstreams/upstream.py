@@ -27,7 +27,7 @@ from tokenweir.upstreams.timeouts import TimeoutSweeper
 from tokenweir.vendors.profiles import TRAIT_NAMES, Profile, kind_at, profile_for, vendor_at
 from tokenweir_policies.core.costs import TYPICAL_CHEAP_PRICE, TYPICAL_PRICE, ModelInfo
 from tokenweir_policies.core.memo import Memo
-from tokenweir_policies.core.policy import Store
+from tokenweir_policies.core.store import Store
 
 # Some prices change with the time of day, always on a quarter of an hour.
 _PRICE_PERIOD_SECONDS = 900

@@ -23,7 +23,6 @@ class MessagesRules(NamedTuple):
     """What a request must observe when it is translated to the Messages API."""
 
     default_cap: int = 4096
-    takes_later_system: bool = False
     thinking_types: tuple[str, ...] = ("enabled", "adaptive", "disabled", "between_tools")
     """The accepted values of `thinking.type`."""
     effort_as: Literal["effort", "budget", "nothing"] = "effort"
@@ -41,6 +40,7 @@ class Profile(NamedTuple):
     cache_min_tokens: int = 0
     cache_lifetime_seconds: float = 0
     can_skip_cache: bool = False
+    takes_breakpoints: bool = False
     cap_field: str = "max_tokens"
     streamed_usage: bool = True
     always_searches: bool = False
@@ -61,6 +61,7 @@ class Profile(NamedTuple):
             self.cache_min_tokens,
             self.cache_lifetime_seconds,
             self.can_skip_cache,
+            self.takes_breakpoints and self.prompt_cache == "automatic",
         )
 
 

@@ -13,7 +13,7 @@ from tokenweir.stores.redis import RedisStore
 from tokenweir.stores.redis_client import RedisClient
 from tokenweir.telemetry.health import Health
 from tokenweir.telemetry.metrics import Metrics
-from tokenweir_policies.core.policy import Count
+from tokenweir_policies.core.store import Count
 
 BOUNDS = {"max_bytes": 2**24, "idle_seconds": 3600, "clock": time.time}
 

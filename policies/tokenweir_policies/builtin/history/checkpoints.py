@@ -6,6 +6,7 @@ from typing import NamedTuple
 import msgspec
 
 from tokenweir_policies.builtin.history import pricing
+from tokenweir_policies.builtin.history.bets import may_bet, run_and_score
 from tokenweir_policies.builtin.history.draft import NAME, Draft, shared_tokens
 from tokenweir_policies.builtin.history.gaps import MARKER_TOKENS, Gaps, text_tokens, write_gaps
 from tokenweir_policies.builtin.history.layout import lay_out
@@ -150,7 +151,7 @@ async def _reviewed(
     gain, unchanged = size - candidate.prompt.tokens, shared_tokens(draft.prompt, candidate.prompt)
     offer = pricing.offer(draft.context, size, gain, unchanged, call)
     if _is_due(draft, offer, carry_cost_per_token * gain):
-        return candidate
+        return candidate if await may_bet(draft, offer.price) else None
     state.review_at = round(size * _GROWTH_BETWEEN_REVIEWS)
     return None
 
@@ -248,4 +249,5 @@ def _order_summary(draft: Draft, cut: int) -> None:
     state.ordered = Summary(key, cut, context.now)
     turns = dict(enumerate(full.messages[start:cut], start))
     draft.job_cost = pricing.summary_call_cost(context, draft.settings, full.messages[start:cut])
-    draft.background_job = functools.partial(write_summary, context, key, previous, turns, words)
+    job = functools.partial(write_summary, context, key, previous, turns, words)
+    draft.background_job = functools.partial(run_and_score, context, job, draft.job_cost)

@@ -31,6 +31,7 @@ class Draft:
         self.reason = "keeps its checkpoint" if state.gaps else "no checkpoint pays yet"
         self.reused_tokens: int | None = None
         self.job_cost = 0
+        self.weighs_a_bet = self.has_claim = False
         self.background_job: Callable[[], Awaitable[None]] | None = None
 
     @property

@@ -5,8 +5,8 @@ The forwarded prompt changes only at a checkpoint. In between it grows, so the v
 
 import functools
 import hashlib
-import re
 
+from tokenweir_policies.builtin.history.bets import is_betting, keep_score
 from tokenweir_policies.builtin.history.checkpoints import consider_checkpoint
 from tokenweir_policies.builtin.history.draft import NAME, Draft
 from tokenweir_policies.builtin.history.gaps import MARKER_START
@@ -22,16 +22,7 @@ from tokenweir_policies.builtin.history.tool import TOOL_NAME
 from tokenweir_policies.core.conversation import Conversation
 from tokenweir_policies.core.own_tools import tool_obstacle
 from tokenweir_policies.core.policy import Decision, OwnTool, Policy, PolicyContext, ToolRound
-
-_CONTINUES_BY_ID_SECONDS = 86_400
-_MONTH = r"\b(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]{0,6}\b\.?"
-_DAY = r"\d\d?(?:st|nd|rd|th)?"
-_DATE_OR_TIME = re.compile(
-    r"\d\d?:\d[\d:.]{0,15}(?: ?[AaPp][Mm]\b)?|\d{1,4}[-/.]\d\d?[-/.]\d{1,4}"
-    r"|\b(?:20\d\d|\d{10,13})\b"
-    rf"|{_DAY} {_MONTH}|{_MONTH} {_DAY}|\b(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)(?:[a-z]{{0,3}}day)?\b"
-    r"|\d{1,4}[年月日号时点分秒]|(?:星期|周)[一二三四五六日天]|[上中下]午|[早晚]上|凌晨"
-)
+from tokenweir_policies.text.times import DATE_OR_TIME
 
 
 class History(Policy[HistorySettings]):
@@ -41,11 +32,10 @@ class History(Policy[HistorySettings]):
 
     async def on_request(self, context: PolicyContext) -> Decision | None:
         if context.original.options.has_hidden_history:
-            context.store.touch(_continues_by_id_key(context), _CONTINUES_BY_ID_SECONDS)
             return None
         if context.inherited is None:
             return None
-        state, job = _inherited_state(context), _job_of(context.prompt)
+        state, job = _inherited_state(context), _job_of(context.original)
         if job != (state.job or job):
             # The same messages overwrite the first job's record, so its state is handed on.
             kept = state if context.is_repeat else State(job=job)
@@ -88,6 +78,7 @@ def _decision(draft: Draft) -> Decision:
         draft.reused_tokens,
         draft.background_job,
         draft.job_cost,
+        on_bill=functools.partial(keep_score, draft) if is_betting(draft) else None,
         tool=OwnTool(TOOL_NAME, MARKER_START, serve) if draft.state.gaps else None,
     )
 
@@ -109,9 +100,8 @@ async def _obstacle(context: PolicyContext) -> str | None:
         return "the request ends in instructions, which may be another job's"
     if prompt.options.thinking_tokens or ("thinking" in prompt.fields and prompt.options.effort):
         return "the model's thinking may be bound to the prompt"
-    key = _continues_by_id_key(context)
     if prompt.options.is_stored and (
-        prompt.options.has_side_effects or (await context.store.get_many([key]))[0]
+        prompt.options.has_side_effects or await context.may_be_continued_by_id()
     ):
         return "the app may continue from the history that the vendor stores"
     return None
@@ -131,11 +121,7 @@ def _job_of(prompt: Conversation) -> bytes:
     job = hashlib.sha256()
     for message in prompt.messages[: prompt.instructions_end]:
         if (digest := message.derived.get(_job_of)) is None:
-            timeless = _DATE_OR_TIME.sub("", message.text).encode()
+            timeless = DATE_OR_TIME.sub("", message.text).encode()
             digest = message.derived[_job_of] = hashlib.sha256(timeless).digest()
         job.update(digest)
     return job.digest()[:8]
-
-
-def _continues_by_id_key(context: PolicyContext) -> bytes:
-    return context.scope + b"continues by id"

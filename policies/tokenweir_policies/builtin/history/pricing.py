@@ -91,6 +91,6 @@ def reopening_cost(
 ) -> float:
     """The price of going back to the whole history."""
     (held, sent_at), cache = last_whole, context.model_info.cache
-    if cache.mode != "automatic" or context.now - sent_at > cache.lifetime_seconds:
+    if cache.mode != "automatic" or context.now - sent_at > context.cache_seconds:
         held = 0
     return context.prompt_cost(full.tokens, held)

@@ -11,8 +11,9 @@ from tokenweir_policies.builtin.history.state import Recalled
 from tokenweir_policies.builtin.history.tool import Wanted, read_arguments
 from tokenweir_policies.core.conversation import total_tokens
 from tokenweir_policies.core.memo import offload
-from tokenweir_policies.core.policy import Count, ToolRound
+from tokenweir_policies.core.policy import ToolRound
 from tokenweir_policies.core.records import prefix_digests, store_key
+from tokenweir_policies.core.store import Count
 from tokenweir_policies.core.tokens import count_tokens
 from tokenweir_policies.text.tool_output import is_tool_output
 
@@ -163,7 +164,5 @@ async def _should_reopen(draft: Draft, recalled: str) -> bool:
         return False
     cost = round(pricing.new_input_cost(context, count_tokens(recalled)))
     key = store_key(context.scope, b"recalled", prefix_digests(draft.full, state.ends.last))
-    [spent] = await context.store.count(
-        [Count(key, cost, context.model_info.cache.lifetime_seconds)]
-    )
+    [spent] = await context.store.count([Count(key, cost, context.cache_seconds)])
     return spent >= pricing.reopening_cost(context, draft.full, state.last_whole)

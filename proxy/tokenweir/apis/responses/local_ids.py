@@ -17,8 +17,8 @@ from tokenweir.apis.responses.requests import input_items
 from tokenweir.apis.values import parse
 from tokenweir.http.errors import ApiError, bad_request
 from tokenweir_policies.core.conversation import Conversation
-from tokenweir_policies.core.policy import Store
 from tokenweir_policies.core.records import store_key
+from tokenweir_policies.core.store import Store
 
 LOCAL = "_tw0"
 _MARK, _PREVIOUS = LOCAL.encode(), "previous_response_id"

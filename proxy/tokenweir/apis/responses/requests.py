@@ -12,7 +12,14 @@ from tokenweir.apis.requests import RequestDialect, own_call_effort, set_field, 
 from tokenweir.apis.responses.tool_items import TOOL_LISTS, read_tool_item, with_only
 from tokenweir.apis.values import count_of, mapping, parse_any_number, typed
 from tokenweir.vendors.profiles import Profile
-from tokenweir_policies.core.conversation import Conversation, Message, Options, Role, ToolCall
+from tokenweir_policies.core.conversation import (
+    Conversation,
+    Marks,
+    Message,
+    Options,
+    Role,
+    ToolCall,
+)
 
 # `instructions` joins the view as a leading message with this role, and leaves it when written.
 _INSTRUCTIONS = b'{"role":"(instructions)"'
@@ -113,10 +120,11 @@ class ResponsesDialect(RequestDialect):
         kind = b'"output_text"' if message.role == "assistant" else b'"input_text"'
         return {"type": Raw(kind), "text": text}
 
-    def _marked(self, message: Message) -> Message | None:
+    def _marked(self, message: Message, marks: Marks) -> Message | None:
         if message.is_field:
-            message = self._message(encode({"role": "system", "content": message.text}))
-        return super()._marked(message) if message.text else None
+            item = encode({"role": "system", "content": message.text})
+            message = dataclasses.replace(message, raw=item, is_field=False)
+        return super()._marked(message, marks) if message.text else None
 
     def _read_message(self, raw: bytes) -> Message:
         item = parse_any_number(raw)

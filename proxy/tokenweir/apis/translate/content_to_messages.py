@@ -16,6 +16,7 @@ from tokenweir.apis.raw_json import JSON_ERRORS, encode, split_object
 from tokenweir.apis.translate.markers import Block, mark_last, marker_of, unmarked
 from tokenweir.apis.values import parse
 from tokenweir.http.errors import bad_request
+from tokenweir_policies.core.conversation import as_system_text
 from tokenweir_policies.core.memo import Memo
 
 _NOT_IN_AN_ID = re.compile(r"[^\w-]", re.ASCII)
@@ -104,7 +105,7 @@ def _place_system_turns(turns: list[Turn], takes_later_system: bool) -> list[Tur
     for before, turn, after in zip(roles, turns, roles[2:], strict=False):
         is_allowed = takes_later_system and (before, after) == ("user", "assistant")
         if turn.role == "system" and not is_allowed:
-            turn.role, turn.blocks = "user", list(map(as_system_text, turn.blocks))
+            turn.role, turn.blocks = "user", list(map(as_system_block, turn.blocks))
         if placed and placed[-1].role == turn.role:
             placed[-1].blocks += turn.blocks
             placed[-1].digest += turn.digest
@@ -115,10 +116,10 @@ def _place_system_turns(turns: list[Turn], takes_later_system: bool) -> list[Tur
     return placed
 
 
-def as_system_text(block: Block) -> Block:
+def as_system_block(block: Block) -> Block:
     if block["type"] != "text":
         return block
-    return block | {"text": f"<system_message>\n{block['text']}\n</system_message>"}
+    return block | {"text": as_system_text(block["text"])}
 
 
 def _with_unique_id(block: Block, uses: Counter[str]) -> Block:

@@ -10,7 +10,7 @@ import hashlib
 import msgspec
 
 from tokenweir.apis.raw_json import encode
-from tokenweir.apis.translate.content_to_messages import Turn, as_system_text, call_id_of
+from tokenweir.apis.translate.content_to_messages import Turn, as_system_block, call_id_of
 from tokenweir.apis.translate.markers import MARKER, Block
 from tokenweir.apis.translate.translator import Target
 from tokenweir_policies.core.records import store_key
@@ -85,4 +85,4 @@ class KeptThinking:
 def _add_note(turn: Turn, note: str) -> None:
     if note:
         block = {"type": "text", "text": note}
-        turn.blocks.append(block if turn.role == "system" else as_system_text(block))
+        turn.blocks.append(block if turn.role == "system" else as_system_block(block))

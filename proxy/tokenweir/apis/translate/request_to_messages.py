@@ -128,7 +128,7 @@ def _draft(given: dict[str, Any], fields: Mapping[str, Raw], target: Target) -> 
     cap = given.get("max_completion_tokens", given.get("max_tokens", default_cap))
     request["max_tokens"] = count_of(cap) or cap
     system, turns = translate_messages(
-        split_array(fields["messages"]), takes_later_system=rules.takes_later_system
+        split_array(fields["messages"]), takes_later_system=traits.takes_later_system
     )
     if turns and turns[-1].role == "assistant" and not traits.takes_prefill:
         message = "This Anthropic model cannot continue a reply, so the last message must not be "

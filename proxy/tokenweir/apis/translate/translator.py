@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 from tokenweir.apis.usage import ReportedUsage
 from tokenweir.vendors.profiles import Profile
-from tokenweir_policies.core.policy import Store
+from tokenweir_policies.core.store import Store
 
 
 class Translator(Protocol):

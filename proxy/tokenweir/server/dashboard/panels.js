@@ -96,7 +96,7 @@ export function change({ change, currency }) {
     ], change.drivers, "Nothing changed."));
 }
 
-export function policies({ policies, currency }) {
+export function policies({ policies, stopped_bets, currency }) {
   const money = moneyIn(currency);
   const largest = Math.max(...policies.flatMap((row) => [row.saved, row.shadow_saved].map(Math.abs)));
   const item = (label, amount, kind) =>
@@ -104,7 +104,9 @@ export function policies({ policies, currency }) {
   show("policies",
     policies.map((row) => item(row.name, row.saved, "good")),
     policies.map((row) => item(`${row.name} (in shadow)`, row.shadow_saved, "quiet")),
-    !(largest > 0) && text("quiet", "No policy has saved or lost anything in this period."));
+    !(largest > 0) && text("quiet", "No policy has saved or lost anything in this period."),
+    stopped_bets.map(({ app, policy }) => text("warning",
+      `${policy} has stopped betting on a prompt of ${app}, where it lost money. It tries again now and then.`)));
 }
 
 export function breakdown({ breakdowns, totals, currency }, by, onTab, onPick) {

@@ -1,0 +1,66 @@
+from tests.support.messages import assistant, chat, prose, requests_of, system, text_of, user
+from tests.support.patterns import lines
+from tests.support.rig import Rig
+
+RULES = lines("rules", 1500) + "\n"
+
+
+def marked(messages):
+    return [at for at, message in enumerate(messages) if "prompt_cache_breakpoint" in str(message)]
+
+
+def declines(rig):
+    return rig.sent.get("prompt_cache_options") == {"mode": "explicit"}
+
+
+async def test_a_batch_job_reads_its_rules_and_declines_the_charge_for_its_documents():
+    rig = Rig("breakpoints")
+    for number in range(15):
+        job = [user(RULES + lines(number, 900))]
+        assert text_of(await rig.bill(job)) == text_of(job)
+    assert declines(rig)
+    assert (rig.usage.cached > 1400, rig.usage.written) == (True, 0)
+
+
+async def test_with_nothing_won_the_charge_is_declined_only_after_a_lifetime_without_reuse():
+    rig, found = Rig("breakpoints"), []
+    for number in range(30):
+        await rig.bill([user(lines(number, 1500))])
+        found.append(declines(rig))
+        rig.now += 100
+    assert found == [False] * 23 + [True] * 7
+
+
+async def test_documents_that_are_followed_up_later_are_all_written():
+    rig, asked = Rig("breakpoints"), [user(lines(number, 1500)) for number in range(40)]
+    for message in asked:
+        await rig.bill([message])
+    for message in asked:
+        await rig.bill([message, assistant("Read."), user("And then?")])
+        assert rig.usage.cached > 1400
+
+
+async def test_a_wrong_decline_is_booked_as_a_loss():
+    rig = Rig("breakpoints")
+    for number in range(30):
+        rig.now += 100
+        await rig.bill(asked := [user(lines(number, 1500))])
+    await rig.bill([*asked, assistant("Read."), user("And then?")])
+    assert rig.saved["prompt_cache"] < 0
+    assert abs(rig.percent_claimed - rig.percent_saved) < 0.1
+
+
+async def test_a_growing_conversation_gets_a_breakpoint_on_its_instructions_alone():
+    rig = Rig("breakpoints")
+    for request in requests_of([system(RULES), *chat(12)[1:]]):
+        sent = await rig.bill(request)
+        assert not declines(rig)
+    assert marked(sent) == [0]
+    assert (rig.claimed, rig.cost) == (0, rig.direct_cost)
+
+
+async def test_a_clients_own_options_are_left_alone():
+    rig = Rig("breakpoints")
+    for number in range(3):
+        sent = await rig.bill([system(RULES), user(prose(number))], prompt_cache_options={})
+        assert not marked(sent)

@@ -19,6 +19,7 @@ class Pattern:
         draw = random.Random(f"{name} {seed}")
         self.rules_words, self.first, self.later = (draw.choice(SIZES) for _ in range(3))
         self.turns, self.at_once = draw.choice((2, 3, 5, 8)), draw.choice((1, 1, 8, 30))
+        self.gap = draw.choice((0, 300))
         self.rules = lines("rules", self.rules_words)
         self.fields = {"tools": [tool("search")]} if "tool" in name else {}
         if name == "long_pauses":
@@ -84,3 +85,4 @@ async def play(rig, pattern, times=30):
             for context, usage in sent:
                 await rig.settle(context, usage)
             rig.now += pattern.pause
+        rig.now += pattern.gap

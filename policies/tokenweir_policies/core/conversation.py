@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from operator import attrgetter
 from typing import Any, Literal, NamedTuple, Protocol
 
@@ -195,6 +196,8 @@ class Conversation:
     """The options that policies have set. The dialect serializes them into the request."""
     closing: Message | None = None
     """Follows the messages in this request alone, so it is no part of what the vendor reuses."""
+    repeats_closing: bool = False
+    """It also stands before each signed reply, as it did when that reply was made."""
     tokens: int = field(init=False)
 
     def __post_init__(self) -> None:
@@ -202,11 +205,17 @@ class Conversation:
 
     @property
     def sent_messages(self) -> Sequence[Message]:
-        return [*self.messages, self.closing] if self.closing else self.messages
+        if (closing := self.closing) is None:
+            return self.messages
+        if not self.repeats_closing:
+            return [*self.messages, closing]
+        groups = ((closing, each) if each.is_signed else (each,) for each in self.messages)
+        return [*chain.from_iterable(groups), closing]
 
     def with_messages(self, messages: Sequence[Message]) -> "Conversation":
         head = self.dialect, self.model, self.fields, self.preamble
-        return Conversation(*head, messages, self.options, self.adjusted, self.closing)
+        closing = self.closing, self.repeats_closing
+        return Conversation(*head, messages, self.options, self.adjusted, *closing)
 
     def with_options(self, **values: Any) -> "Conversation":
         options = self.options._replace(**values)

@@ -167,6 +167,8 @@ class Decision(NamedTuple):
     repairs_from: int | None = None
     """Set if this decision undoes a change in the client's tools or instructions, so that the
     vendor's cache holds. It is the number of tokens before the first thing that moved."""
+    forgone_tokens: int = 0
+    """Of a prefix that was sent before, and that this policy then kept the vendor from caching."""
 
     @property
     def ends_request(self) -> bool:
@@ -300,6 +302,17 @@ class PolicyContext:
     def continues_by_id_key(self) -> bytes:
         """Set in the store while this caller is known to continue from what the vendor stores."""
         return self.scope + b"continues by id"
+
+    @property
+    def matches_any_prefix_key(self) -> bytes:
+        return b"%bany prefix %b" % (self.scope, self.original.model.encode())
+
+    @property
+    def matches_any_prefix(self) -> bool:
+        """The vendor's own cache can end inside a message. One that charges for writes keeps only
+        whole messages, unless it has shown otherwise."""
+        has_shown = self.first_reads.get(self.matches_any_prefix_key)
+        return not self.model_info.charges_for_writes or bool(has_shown)
 
     @property
     def wants_fresh_reply(self) -> bool:

@@ -2,7 +2,7 @@
 
 from itertools import accumulate
 
-from tokenweir_policies.core.conversation import END, Conversation
+from tokenweir_policies.core.conversation import END, Conversation, total_tokens
 from tokenweir_policies.core.costs import CacheRules, Usage
 from tokenweir_policies.core.memo import Memo
 from tokenweir_policies.core.policy import PolicyContext
@@ -62,9 +62,9 @@ def stored_tokens(prompt: Conversation, cache: CacheRules) -> int:
     if not (marks := _marks(prompt)):
         return 0
     at, offset = marks[-1]
-    if offset == END:
-        return prompt.tokens_before(at + 1)
-    return prompt.tokens_before(at) + tokens_within(prompt.messages[at], offset)
+    messages, whole = prompt.sent_messages, at + (offset == END)
+    within = 0 if offset == END else tokens_within(messages[at], offset)
+    return prompt.preamble.tokens + total_tokens(messages[:whole]) + within
 
 
 def _caches_all(prompt: Conversation, cache: CacheRules) -> bool:
@@ -73,7 +73,7 @@ def _caches_all(prompt: Conversation, cache: CacheRules) -> bool:
 
 def _marks(prompt: Conversation) -> list[tuple[int, int]]:
     """The message and offset of each marker. The tools count as message -1."""
-    preamble, messages = prompt.preamble, prompt.messages
+    preamble, messages = prompt.preamble, prompt.sent_messages
     marks = [(-1, END)] * preamble.marks_tools
     marks += [(at, offset) for at, m in enumerate(messages) if m.marks for offset in m.marks]
     return marks + [(len(messages) - 1, END)] * preamble.directs_cache

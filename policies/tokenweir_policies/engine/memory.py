@@ -45,10 +45,11 @@ async def inherit(context: PolicyContext) -> None:
     )
     context.key, context.setup_hash = keys[0], setup_hash_of(original)
     try:
-        uses, lifetime, _, *records = await context.read_once(
-            [template, _lifetime_key(context), _controlled_key(context), *keys]
+        flags = _controlled_key(context), context.matches_any_prefix_key
+        uses, lifetime, *rest = await context.read_once(
+            [template, _lifetime_key(context), *flags, *keys]
         )
-        stored = next(filter(None, records), None)
+        stored = next(filter(None, rest[len(flags) :]), None)
         context.inherited = decode_record(stored) if stored else None
         context.template = confirm_template(context, template, uses)
     except Exception as error:
@@ -68,7 +69,7 @@ async def follow_direct_cache(context: PolicyContext) -> None:
     cache, original = context.model_info.cache, context.original
     if is_controlled := not CONTROL_CACHE.isdisjoint(context.acted):
         context.store.touch(_controlled_key(context), _DAY)
-    may_differ = is_controlled or context.first_reads.get(_controlled_key(context))
+    may_differ = is_controlled or bool(context.first_reads.get(_controlled_key(context)))
     may_differ = may_differ or cache.takes_breakpoints
     if cache.mode != "automatic" or not may_differ or original.tokens < cache.min_counted_tokens:
         return

@@ -128,7 +128,7 @@ def _direct_usage(context: PolicyContext, usage: Usage) -> Usage:
     if not caches and (is_controlled or not usage.cached):
         return usage._replace(input=tokens, cached=0, written=0)
 
-    cached = _hit_without_help(context, usage, scale) if is_controlled else usage.cached
+    cached = _hit_without_help(context, usage, tokens, scale) if is_controlled else usage.cached
     if _would_continue(context, usage):
         cached = max(cached, _conversation_hit(context, usage, tokens, scale))
     elif not is_controlled:
@@ -148,7 +148,8 @@ def _conversation_hit(context: PolicyContext, usage: Usage, tokens: int, scale: 
     minimum = context.model_info.cache.min_tokens
     added = round((context.original.tokens - context.inherited.original_tokens) * scale)
     cached = tokens - added if tokens - added >= minimum else 0
-    expected = context.reused_tokens * scale
+    asked_for = stored_tokens(context.prompt, context.model_info.cache)
+    expected = min(context.reused_tokens, asked_for) * scale
     if expected >= minimum and usage.cached < expected:
         # The vendor lost part of our prefix, and would have lost as much of the client's.
         lost = round(expected) - usage.cached
@@ -169,18 +170,22 @@ def _same_hit(context: PolicyContext, usage: Usage, tokens: int, scale: float) -
     return round(in_instructions * theirs / max(1, ours) + in_the_rest)
 
 
-def _hit_without_help(context: PolicyContext, usage: Usage, scale: float) -> int:
+def _hit_without_help(context: PolicyContext, usage: Usage, tokens: int, scale: float) -> int:
     """What a vendor that caches by itself would have found, with no repair and no breakpoint."""
     model, prompt = context.model_info, context.prompt
-    cached = round(context.direct_reused_tokens * scale)
-    if context.reused_tokens * scale >= model.cache.min_tokens and not usage.cached:
-        cached = 0  # it has lost what we sent, too
+    # What it did not have of ours, as when calls come at once, it would not have had of the
+    # client's, unless we had told it not to write that.
+    forgone = max(each.forgone_tokens for each in context.decisions.values()) * scale
+    at_most = _same_hit(
+        context, usage._replace(cached=max(usage.cached, round(forgone))), tokens, scale
+    )
+    cached = min(round(context.direct_reused_tokens * scale), at_most)
     repairs = [each.repairs_from for each in context.decisions.values()]
     intact = next((tokens for tokens in repairs if tokens is not None), None)
-    if intact is None and not any(m.marks and m.marks[0] < END for m in prompt.messages):
+    is_divided = any(each.marks and each.marks[0] < END for each in prompt.messages)
+    if intact is None and (context.matches_any_prefix or not is_divided):
         cached = max(cached, usage.cached)
-    elif intact and not model.charges_for_writes:
-        # Such a vendor matches any prefix. One that charges keeps only those that end a message.
+    elif intact and context.matches_any_prefix:
         cached = max(cached, min(usage.cached, round(intact * scale)))
     return cached if cached >= model.cache.min_tokens else 0
 

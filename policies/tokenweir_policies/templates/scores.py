@@ -24,6 +24,8 @@ class Score(msgspec.Struct, frozen=True, array_like=True):
     spend: float = 0
     requests_behind: int = 0
     requests_since_loss: float = math.inf
+    losses_in_a_row: int = 0
+    """With no gain between them."""
 
     def allows_a_bet(self, winnings_due: float = 0) -> bool:
         return self.gain + winnings_due + _ALLOWANCE * self.spend >= 0
@@ -50,7 +52,10 @@ async def add_to_score(context: PolicyContext, policy: str, bill: Bill) -> Score
     old = _first(await context.store.get_many(keys))
     behind = 0 if old.allows_a_bet(bill.gain) else old.requests_behind + 1
     since_loss = 0 if bill.gain < 0 else old.requests_since_loss + 1
-    new = Score(old.gain * _KEPT + bill.gain, old.spend * _KEPT + bill.cost, behind, since_loss)
+    losses = 0 if bill.gain > 0 else old.losses_in_a_row + (bill.gain < 0)
+    new = Score(
+        old.gain * _KEPT + bill.gain, old.spend * _KEPT + bill.cost, behind, since_loss, losses
+    )
     context.store.put(keys[0], encode(new), LEARNING_SECONDS)
     if new.is_stopped and not context.is_dry_run:
         context.stopped_policies += (policy,)

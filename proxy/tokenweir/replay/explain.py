@@ -41,7 +41,7 @@ async def explain(simulator: Simulator, line: Line) -> Iterator[str]:
                 else "nothing to do here"
             )
             decision = f"passes   {others.get(name, default)}"
-        lines.append(f"{name:<14}{decision}")
+        lines.append(f"{name:<15}{decision}")
     if ending := context.ending:
         reply = ending.refusal.message if ending.refusal else ending.answer
         lines.append(f"\nNo model is called. The reply: {reply}")

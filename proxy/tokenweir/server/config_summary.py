@@ -54,7 +54,7 @@ def _apps(config: Config) -> Iterator[str]:
         chain = config.chain_for(name)
         yield f"App {name}, at {'/v1' if name == config.default_app else f'/apps/{name}/v1'}"
         for policy in chain.policies:
-            yield f"  {policy.name:<13}{_status(policy, chain.modes[policy.name], config)}"
+            yield f"  {policy.name:<15}{_status(policy, chain.modes[policy.name], config)}"
 
 
 def _status(policy: AnyPolicy, mode: Mode, config: Config) -> str:

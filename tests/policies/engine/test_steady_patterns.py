@@ -9,7 +9,7 @@ from tests.support.rig import Rig
 @pytest.mark.parametrize("cache", ["none", "automatic", "breakpoints", "markers"])
 @pytest.mark.parametrize("name", NAMES)
 async def test_thirty_repeats_lose_next_to_nothing(name, cache):
-    for seed in range(6):
+    for seed in range(8):
         rig, pattern = Rig(cache), Pattern(name, seed)
         rig.cheap_model, rig.model_info = None, rig.strong
         await play(rig, pattern)

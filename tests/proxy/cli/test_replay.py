@@ -99,7 +99,7 @@ async def test_repeated_questions_can_be_pasted_and_stay_text(run, tmp_path, ven
 
 async def test_explain_gives_reasons_a_diff_and_prices(run):
     printed = (await run([json.dumps(asking(AGENT[:-1]), indent=2)], command="explain")).stdout
-    assert "clean         acts" in printed and '\n+{"re-encoded":"records","columns"' in printed
+    assert "clean          acts" in printed and '\n+{"re-encoded":"records","columns"' in printed
     before, after = (float(part.split()[0]) for part in printed.split("$")[1:])
     assert 0 < after < before / 2
 

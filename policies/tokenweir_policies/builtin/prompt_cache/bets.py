@@ -42,7 +42,9 @@ def plan_markers(context: PolicyContext, places: list[Place], odds: Odds, score:
     last = _last_worth_writing(context, places, odds, score) or held
     if last is None:
         return Plan([], "nothing shows yet that this prefix will be reused")
-    if last is not held and not score.allows_a_bet(due):
+    # One early guess that was wrong says nothing against a kind that has since proved itself.
+    is_excused = score.losses_in_a_row < 2 and odds.is_proven(last.kind)
+    if last is not held and not (score.allows_a_bet(due) or is_excused):
         return Plan(_up_to(places, held, _MAX_MARKERS), "its earlier writes have not paid")
     return Plan(_up_to(places, last, _MAX_MARKERS), _reason(context, last))
 
@@ -56,8 +58,8 @@ def plan_breakpoints(
     """
     places, model = [place for place in places if place.role != TOOLS], context.model_info
     end = next((place for place in reversed(places) if place.role.startswith(NEW_END)), None)
-    last, held = _last_worth_writing(context, places, odds, score), _last_held(places)
-    last = last or held
+    readable = _last_worth_writing(context, places, odds, score), _last_written(places)
+    last = max(filter(None, readable), key=lambda place: place.prefix, default=None)
     is_worth_it = end is None or (last is not None and last.prefix >= end.prefix)
     if end and may_decline and not is_worth_it and odds.is_unused(end.kind, chance_needed(model)):
         tokens = context.prompt.tokens - (last.prefix.tokens if last else 0)
@@ -77,6 +79,10 @@ def plan_breakpoints(
 
 def _last_held(places: list[Place]) -> Place | None:
     return next((place for place in reversed(places) if place.is_held), None)
+
+
+def _last_written(places: list[Place]) -> Place | None:
+    return next((place for place in reversed(places) if place.last.is_written), None)
 
 
 def _last_worth_writing(
@@ -103,7 +109,7 @@ def _up_to(places: list[Place], last: Place | None, limit: int) -> list[Place]:
     wanted = [
         last,
         # Vendors look back only 20 blocks from a marker.
-        _last_held(before) or next((p for p in reversed(before) if _was_sent(p)), None),
+        _last_written(before) or next((p for p in reversed(before) if _was_sent(p)), None),
         *shared[:1],
         *(place for place in reversed(before) if place.role in (INSTRUCTIONS, OPENING)),
         *shared[1:],

@@ -11,6 +11,7 @@ _WINDOW = 64
 """A kind's counts are halved when it has had this many prefixes, so that recent ones weigh most."""
 # A vendor that caches by itself is taken to be right until this many prefixes have said otherwise.
 _VENDORS_WEIGHT = 2
+_PROVEN = 0.7
 _OWN_WEIGHT = 3
 """The most prefixes of its kind that a prefix's own sightings can outweigh."""
 NEW_END = "end"
@@ -56,6 +57,10 @@ class Odds(msgspec.Struct, array_like=True):
             guess = sum(each.reused for each in ends) / sum((e.offered for e in ends), tokens + 1.0)
         tally, weight = self._tally(kind), max(patience, min(sightings, _OWN_WEIGHT)) * tokens + 1
         return (tally.reused + guess * weight) / (tally.offered + weight)
+
+    def is_proven(self, kind: str) -> bool:
+        tally = self._tally(kind)
+        return tally.prefixes > 0 and tally.reused > _PROVEN * tally.offered
 
     def is_unused(self, kind: str, needed: float) -> bool:
         tally = self._tally(kind)

@@ -5,21 +5,19 @@ import functools
 import msgspec
 
 from tokenweir_policies.builtin.prompt_cache import bets
+from tokenweir_policies.builtin.prompt_cache.learning import NAME, learn
 from tokenweir_policies.builtin.prompt_cache.marking import mark
 from tokenweir_policies.builtin.prompt_cache.odds import NEW_END, Odds
 from tokenweir_policies.builtin.prompt_cache.sightings import (
     Place,
     find_places,
-    held_key,
     record_sightings,
 )
-from tokenweir_policies.core.policy import Bill, Decision, Policy, PolicyContext, PolicySettings
+from tokenweir_policies.core.policy import Decision, Policy, PolicyContext, PolicySettings
 from tokenweir_policies.core.records import store_key
 from tokenweir_policies.templates.identity import LEARNING_SECONDS, learning_keys
-from tokenweir_policies.templates.prefixes import Prefix
-from tokenweir_policies.templates.scores import add_to_score, read_score, score_keys
+from tokenweir_policies.templates.scores import read_score, score_keys
 
-_NAME = "prompt_cache"
 # What a declined write may yet cost fades as winnings do, since most such prompts never return.
 _RISK_KEPT = 0.99
 
@@ -40,7 +38,7 @@ _decode_state = msgspec.msgpack.Decoder(State).decode
 
 
 class PromptCache(Policy[PromptCacheSettings]):
-    name = _NAME
+    name = NAME
     purpose = "marks what will be read again, for vendors that take markers or breakpoints"
     settings_type = PromptCacheSettings
     controls_cache = places_markers = True
@@ -55,14 +53,16 @@ class PromptCache(Policy[PromptCacheSettings]):
         if not (takes_marks and model.rewards_reuse and context.template):
             return None
         if context.original.has_markers:
-            return Decision(prompt, "the client places its own markers")
+            kept = await self.reapply(context) if prompt.is_signed else None
+            return kept or Decision(prompt, "the client places its own markers")
         if model.cache.takes_breakpoints and context.original.options.has_hidden_history:
             return None
         return await _decide(context)
 
     async def reapply(self, context: PolicyContext) -> Decision | None:
         """A signature may bind how the text before it was divided."""
-        cuts = _state(context).cuts
+        if not (cuts := _state(context).cuts):
+            return None
         prompt, _ = mark(context.prompt, [], cuts, as_breakpoints=False)
         return Decision(prompt, "keeps its parts", State(cuts))
 
@@ -70,13 +70,14 @@ class PromptCache(Policy[PromptCacheSettings]):
 async def _decide(context: PolicyContext) -> Decision:
     cache, last_turn = context.model_info.cache, _state(context)
     odds_keys = learning_keys(context, b"odds")
-    own, common, *_ = await context.read_once(odds_keys + score_keys(context, _NAME))
-    odds, score = Odds.read(own or common), await read_score(context, _NAME)
+    own, common, *_ = await context.read_once(odds_keys + score_keys(context, NAME))
+    odds, score = Odds.read(own or common), await read_score(context, NAME)
     found, cuts = await find_places(context, last_turn.cuts)
     places = [place for place in found if place.prefix.tokens >= cache.min_counted_tokens]
     _credit(context, odds, places)
     if cache.takes_breakpoints:
-        may_decline = context.model_info.charges_for_writes
+        # Where the vendor matches any prefix, reuse within a line would go unseen.
+        may_decline = not context.matches_any_prefix
         may_decline = may_decline and not await context.may_be_continued_by_id()
         plan = bets.plan_breakpoints(context, places, odds, score, may_decline=may_decline)
     else:
@@ -94,14 +95,21 @@ async def _decide(context: PolicyContext) -> Decision:
         odds.declined = odds.declined * _RISK_KEPT + plan.risk
     _offer(context, odds, places)
     context.store.put(odds_keys[0], odds.packed(), LEARNING_SECONDS)
-    record_sightings(context, found, cuts)
+    writes_all = cache.takes_breakpoints and written_tokens is None
+    whole = [place.prefix for place in found if writes_all and place.prefix.ends_message]
+    record_sightings(context, found, cuts, [*placed, *whole])
+    sent_before = [place for place in places if place.last.count and place.prefix.ends_message]
+    known = max((place.prefix.tokens for place in places if place.last.is_written), default=0)
     was_held = any(place.is_held for place in plan.places)
     return Decision(
         prompt,
         plan.reason if placed == wanted or placed else "the prompt has no place for a marker",
         State(cuts, written_tokens),
         reused_tokens=last_turn.written_tokens if context.is_warm else None,
-        on_bill=functools.partial(_learn, context, placed, was_held),
+        on_bill=functools.partial(learn, context, placed, was_held, known),
+        forgone_tokens=max(
+            (p.prefix.tokens for p in sent_before if not p.last.is_written), default=0
+        ),
     )
 
 
@@ -120,20 +128,8 @@ def _offer(context: PolicyContext, odds: Odds, places: list[Place]) -> None:
         odds.offer(place.kind, place.tokens, needed, context.now)
 
 
-async def _learn(context: PolicyContext, placed: list[Prefix], was_held: bool, bill: Bill) -> None:
-    score = await add_to_score(context, _NAME, bill)
-    usage = bill.usage
-    # A miss writes the prefix anew. Counting on that one too would chain one loss to the next.
-    has_lost = was_held and not usage.cached and not score.allows_a_bet()
-    for prefix in placed:
-        if has_lost:
-            context.store.delete(held_key(prefix))
-        elif usage.cached or usage.written:
-            context.store.put(held_key(prefix), b"1", context.cache_seconds)
-
-
 def _state(context: PolicyContext) -> State:
-    stored = context.previous_state(_NAME)
+    stored = context.previous_state(NAME)
     return _decode_state(stored) if stored else State()
 
 
@@ -148,8 +144,8 @@ async def _may_move_instructions(context: PolicyContext) -> bool:
     """Instructions moved into a message would stay in a history that the vendor stores, so move
     them only for an app that resends its own history."""
     options, key = context.original.options, store_key(context.template, b"resends")
-    if options.has_hidden_history:
-        return False
+    if options.has_hidden_history or context.model_info.cache.takes_breakpoints:
+        return not options.is_stored and not options.has_hidden_history
     if context.is_growing:
         context.store.touch(key, context.cache_seconds)
     return not options.is_stored or context.is_growing or any(await context.read_once([key]))

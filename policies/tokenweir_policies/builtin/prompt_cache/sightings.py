@@ -1,6 +1,6 @@
 """Lists the prefixes of a prompt that could be cached, with what is known of each."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from itertools import islice
 
@@ -41,6 +41,8 @@ class Sighting(msgspec.Struct, frozen=True, array_like=True):
     kind: str = ""
     """What the odds counted it as, until it comes again."""
     tokens: int = 0
+    is_written: bool = False
+    """The vendor has been asked to cache it, by a marker or by its own default."""
     cuts: tuple[int, ...] = ()
     """Where its last message was divided. A vendor may take another division for another text."""
 
@@ -95,21 +97,26 @@ async def find_places(context: PolicyContext, earlier_cuts: Cuts) -> tuple[list[
         places = sorted(places + await _look_up(context, within), key=lambda place: place.prefix)
     for at, place in enumerate(places):
         # The conversation's record outlives a restart, and sightings may not.
-        was_sent = place.prefix.key in new_keys or place.prefix.tokens <= context.reused_tokens
-        if was_sent and not place.last.count:
-            place.last = Sighting(count=1)
+        is_own_turn = place.prefix.tokens <= context.reused_tokens
+        if (is_own_turn or place.prefix.key in new_keys) and not place.last.count:
+            place.last = Sighting(
+                count=1, is_written=is_own_turn and context.model_info.cache.takes_breakpoints
+            )
         commoner = (p for p in reversed(places[:at]) if p.last.count > place.last.count)
         place.tokens = place.prefix.tokens - next((p.prefix.tokens for p in commoner), 0)
     return places, cuts
 
 
-def record_sightings(context: PolicyContext, places: list[Place], cuts: Cuts) -> None:
+def record_sightings(
+    context: PolicyContext, places: list[Place], cuts: Cuts, written: Collection[Prefix]
+) -> None:
     messages = context.prompt.messages
     for place in places:
         prefix = place.prefix
         is_whole = prefix.ends_message and prefix.message >= 0
         divided = cuts.get(messages[prefix.message].digest, ()) if is_whole else ()
-        sighting = Sighting(place.last.count + 1, place.kind, place.tokens, divided)
+        is_written = place.last.is_written or prefix in written
+        sighting = Sighting(place.last.count + 1, place.kind, place.tokens, is_written, divided)
         context.store.put(prefix.key, encode(sighting), context.cache_seconds)
 
 

@@ -6,7 +6,8 @@ from zlib import crc32
 
 import msgspec
 
-from tokenweir_policies.builtin.stable_prefix.moving import MAX_LINE_CHARS, Line, stands_alone
+from tokenweir_policies.builtin.stable_prefix.context import MAX_LINE_CHARS, is_quoted, stands_alone
+from tokenweir_policies.builtin.stable_prefix.moving import Piece
 from tokenweir_policies.core.conversation import Conversation
 from tokenweir_policies.core.policy import PolicyContext
 from tokenweir_policies.core.records import encode, store_key
@@ -25,16 +26,16 @@ class _Copy(msgspec.Struct, frozen=True, array_like=True):
 _decode = msgspec.msgpack.Decoder(_Copy).decode
 
 
-def lines_of(prompt: Conversation) -> list[Line]:
-    lines: list[Line] = []
+def lines_of(prompt: Conversation) -> list[Piece]:
+    lines: list[Piece] = []
     for at, message in enumerate(prompt.messages[: prompt.instructions_end]):
         texts = message.text.split("\n", _MAX_LINES)[:_MAX_LINES]
         starts = accumulate([len(text) + 1 for text in texts], initial=0)
-        lines += [Line(at, *each) for each in zip(starts, texts, strict=False)]
+        lines += [Piece(at, *each) for each in zip(starts, texts, strict=False)]
     return lines[:_MAX_LINES]
 
 
-async def find_changing(context: PolicyContext, lines: list[Line]) -> list[int]:
+async def find_changing(context: PolicyContext, lines: list[Piece]) -> list[int]:
     """The numbers of the lines that vary, among those that more of the same text follows."""
     hashes = array("I", [crc32(line.text.encode()) for line in lines])
     anchor = max(lines[:_ANCHOR_LINES], key=lambda line: len(line.text))
@@ -49,12 +50,15 @@ async def find_changing(context: PolicyContext, lines: list[Line]) -> list[int]:
     return changing
 
 
-def can_move(prompt: Conversation, line: Line) -> bool:
-    is_short = 0 < len(line.text.strip()) <= MAX_LINE_CHARS
-    return is_short and stands_alone(prompt.messages[line.message], line)
+def to_move(prompt: Conversation, line: Piece) -> Piece | None:
+    """None for a line that stays. What a stranger wrote must not leave the tags that say so."""
+    text, line = prompt.messages[line.message].text, line._replace(text=line.text.rstrip("\r"))
+    if not 0 < len(line.text.strip()) <= MAX_LINE_CHARS or is_quoted(text, line.start):
+        return None
+    return line._replace(moves_whole=stands_alone(text, line.start, line.end))
 
 
-def _differing(lines: list[Line], ours: "array[int]", theirs: "array[int]") -> list[int] | None:
+def _differing(lines: list[Piece], ours: "array[int]", theirs: "array[int]") -> list[int] | None:
     """None if these are not two copies of one template."""
     differing, pending, same_chars, run = list[int](), list[int](), 0, 0
     for at, (line, mine, other) in enumerate(zip(lines, ours, theirs, strict=False)):

@@ -1,7 +1,7 @@
 """Learns which lines of an app's instructions tell the time.
 
-A line's form is its text without the date and time. A form is a clock's once its value has kept
-advancing: between the turns of a conversation, or between requests as fast as real time does.
+A time's form is the line around it, without its dates and times. A form is a clock's once its value
+has kept advancing: between a conversation's turns, or between requests as fast as real time does.
 """
 
 import re
@@ -12,23 +12,28 @@ from zlib import crc32
 
 import msgspec
 
-from tokenweir_policies.builtin.stable_prefix.moving import MAX_LINE_CHARS, Line
+from tokenweir_policies.builtin.stable_prefix.context import (
+    MAX_LINE_CHARS,
+    only_tells_the_time,
+    stands_alone,
+)
+from tokenweir_policies.builtin.stable_prefix.moving import Piece
 from tokenweir_policies.core.conversation import Conversation, Message
 from tokenweir_policies.core.policy import PolicyContext
 from tokenweir_policies.core.records import encode, store_key
 from tokenweir_policies.templates.identity import LEARNING_SECONDS
-from tokenweir_policies.text.times import DATE_OR_TIME, MAY_BE_TIME, Time, read_time
+from tokenweir_policies.text.times import DATE_OR_TIME, MAY_BE_TIME, Time, moments_in, read_time
 
 _MAX_LINES, _MAX_FORMS = 24, 64
 # Between these lie documents, which an app does not stamp with the time.
 _HEAD_CHARS, _TAIL_CHARS = 65_536, 4096
+_FORM_CHARS = 120
 _TURNS_NEEDED, _REQUESTS_NEEDED = 2, 3
 _ROUNDING_SECONDS, _DAY = 61, 86_400
-_SENTENCE_END = re.compile(r"[.!?]\s+(?=[A-Z\u4e00-\u9fff])|[。！？；]")
 
 
 class Dated(NamedTuple):
-    line: Line
+    piece: Piece
     time: Time
 
 
@@ -64,7 +69,7 @@ def dated_lines(prompt: Conversation) -> dict[int, Dated]:
     for at, message in enumerate(prompt.messages[: prompt.instructions_end]):
         if (lines := message.derived.get(dated_lines)) is None:
             lines = message.derived[dated_lines] = list(_scan(message))
-        found += [(form, Dated(Line(at, start, text), time)) for form, start, text, time in lines]
+        found += [(form, Dated(piece._replace(message=at), time)) for form, piece, time in lines]
     uses = Counter(form for form, _ in found)
     single = [(form, dated) for form, dated in found if uses[form] == 1]
     half = _MAX_LINES // 2
@@ -117,14 +122,22 @@ def _after_a_request(now: float, evidence: Evidence, time: Time) -> Evidence:
     return Evidence(time.seconds, now, evidence.turns, min(max(0, requests), 2 * _REQUESTS_NEEDED))
 
 
-def _scan(message: Message) -> Iterator[tuple[int, int, str, Time]]:
+def _scan(message: Message) -> Iterator[tuple[int, Piece, Time]]:
     text, position, count = message.text, 0, 0
     while count < 4 * _MAX_LINES and (found := _search(text, position)):
-        start, position = _bounds(text, found.start())
-        line, count = text[start:position].rstrip("\r"), count + 1
-        position = max(position, found.end())
-        if len(line) <= MAX_LINE_CHARS and (time := read_time(line)):
-            yield crc32(DATE_OR_TIME.sub("", line).encode()), start, line, time
+        start, position = _bounds(text, position, found.start())
+        line, count = text[start:position].removesuffix("\r"), count + 1
+        is_a_line = text[start - 1 : start] in "\n" and text[position : position + 1] in "\n"
+        if is_a_line and only_tells_the_time(line) and stands_alone(text, start, start + len(line)):
+            whole = Piece(0, start, line, moves_whole=True)
+        else:
+            whole = None
+        for moment in moments_in(line):
+            if time := read_time(moment[0]):
+                around = line[: moment.start()], line[moment.end() :]
+                before, after = (DATE_OR_TIME.sub("", each) for each in around)
+                form = crc32(f"{before[-_FORM_CHARS:]}\0{after[:_FORM_CHARS]}".encode())
+                yield form, whole or Piece(0, start + moment.start(), moment[0]), time
 
 
 def _search(text: str, position: int) -> re.Match[str] | None:
@@ -132,13 +145,8 @@ def _search(text: str, position: int) -> re.Match[str] | None:
     return in_head or MAY_BE_TIME.search(text, max(position, _HEAD_CHARS, len(text) - _TAIL_CHARS))
 
 
-def _bounds(text: str, at: int) -> tuple[int, int]:
-    """Of the line at `at`, or of the sentence if that line is long."""
-    start, end = text.rfind("\n", 0, at) + 1, text.find("\n", at)
-    end = len(text) if end < 0 else end
-    if end - start <= MAX_LINE_CHARS:
-        return start, end
-    start, end = max(start, at - MAX_LINE_CHARS - 1), min(end, at + MAX_LINE_CHARS + 1)
-    stops = [stop.end() for stop in _SENTENCE_END.finditer(text, start, end)]
-    before, after = [stop for stop in stops if stop <= at], [stop for stop in stops if stop > at]
-    return max([start, *before]), min([end, *after])
+def _bounds(text: str, searched: int, at: int) -> tuple[int, int]:
+    """Of the line at `at`. Of a long line, the stretch around `at` that has not been searched."""
+    first = max(searched, at - MAX_LINE_CHARS)
+    start, end = text.rfind("\n", first, at) + 1 or first, text.find("\n", at, at + MAX_LINE_CHARS)
+    return start, min(len(text), at + MAX_LINE_CHARS) if end < 0 else end

@@ -1,10 +1,12 @@
 """Gives an app back the cache that it defeats, by sending what changes after what does not."""
 
+import dataclasses
+
 import msgspec
 
 from tokenweir_policies.builtin.stable_prefix import changing_lines, clocks, tool_order
 from tokenweir_policies.builtin.stable_prefix.clocks import Reading
-from tokenweir_policies.builtin.stable_prefix.moving import Destination, Line, move
+from tokenweir_policies.builtin.stable_prefix.moving import Destination, Piece, move
 from tokenweir_policies.core.policy import Decision, Policy, PolicyContext, PolicySettings
 
 _NAME = "stable_prefix"
@@ -25,6 +27,8 @@ class Layout(msgspec.Struct, omit_defaults=True):
     lines: list[int] = []
     """The numbers of other lines that go to the end of the instructions."""
     readings: dict[int, Reading] = {}
+    repeats_closing: bool = True
+    """Every signature so far was made under the same instructions, and so may bind their note."""
 
 
 _decode_layout = msgspec.msgpack.Decoder(Layout).decode
@@ -46,13 +50,14 @@ class StablePrefix(Policy[StablePrefixSettings]):
         moves_lines = self.settings.move_changing_lines and prompt.instructions_end
         if not (order or dated or moves_lines) or not context.template:
             return None
+        if prompt.is_signed:
+            return await self.reapply(context)
         if prompt.has_markers:
             return Decision(prompt, "the client places its own markers")
         if await context.may_be_continued_by_id():
             return Decision(prompt, "the app continues from the history that the vendor stores")
-        if prompt.is_signed:
-            return await self.reapply(context)
         layout = _inherited_layout(context) or Layout()
+        layout.repeats_closing = True
         # A new layout costs one miss, so a conversation takes it on when it has a miss anyway.
         may_change = not (context.keeps_setup and context.is_recent)
         if order and not tool_order.is_same_set(order, layout.tools):
@@ -70,7 +75,10 @@ class StablePrefix(Policy[StablePrefixSettings]):
 
     async def reapply(self, context: PolicyContext) -> Decision | None:
         layout = _inherited_layout(context)
-        return _arrange(context, layout) if layout else None
+        if layout is None:
+            return None
+        layout.repeats_closing &= context.keeps_setup
+        return _arrange(context, layout)
 
     def _destination(self, context: PolicyContext, evidence: clocks.Evidence) -> Destination:
         if not evidence.changes_each_turn:
@@ -87,7 +95,9 @@ def _inherited_layout(context: PolicyContext) -> Layout | None:
 
 def _arrange(context: PolicyContext, layout: Layout) -> Decision:
     given, done = context.prompt, []
-    prompt, intact_tokens = move(given, _lines_to_move(context, layout).items())
+    prompt, intact_tokens = move(given, _to_move(context, layout))
+    if prompt.closing and layout.repeats_closing and prompt.is_signed:
+        prompt = dataclasses.replace(prompt, repeats_closing=True)
     if prompt is not given:
         done.append("moved what changes in the instructions back")
     ordered = tool_order.in_order(prompt, tool_order.order_of(prompt), layout.tools)
@@ -103,23 +113,21 @@ def _arrange(context: PolicyContext, layout: Layout) -> Decision:
     return Decision(ordered, "; ".join(done), layout, repairs_from=intact_tokens)
 
 
-def _lines_to_move(context: PolicyContext, layout: Layout) -> dict[Line, Destination]:
-    prompt, moved = context.prompt, dict[Line, Destination]()
+def _to_move(context: PolicyContext, layout: Layout) -> dict[Piece, Destination]:
+    prompt, moved = context.prompt, dict[Piece, Destination]()
     dated = clocks.dated_lines(prompt) if layout.clocks else {}
-    # Nothing may follow a reply that the request begins.
-    is_open = prompt.messages[-1].role == "assistant"
-    closing: Destination | None = None
+    # Nothing may follow a reply that the request begins. And a note that the vendor stores would
+    # go stale, unless this very conversation is known to resend its history.
+    may_close = prompt.messages[-1].role != "assistant"
+    may_close = may_close and (context.is_growing or not prompt.options.is_stored)
     for form, destination in layout.clocks.items():
-        if form in dated:
-            is_closing = destination != "instructions" and not is_open
-            closing = closing or (destination if is_closing else None)
-            moved[dated[form].line] = closing if is_closing and closing else "instructions"
-    lines, taken = changing_lines.lines_of(prompt) if layout.lines else [], list(moved)
+        if form in dated and moved.get(dated[form].piece, "instructions") == "instructions":
+            moved[dated[form].piece] = destination if may_close else "instructions"
+    lines, times = changing_lines.lines_of(prompt) if layout.lines else [], list(moved)
     for line in (lines[number] for number in layout.lines if number < len(lines)):
-        holds_clock = any(
-            each.message == line.message and 0 <= each.start - line.start <= len(line.text)
-            for each in taken
-        )
-        if not holds_clock and changing_lines.can_move(prompt, line):
-            moved[line] = "instructions"
+        inside = [
+            t for t in times if t.message == line.message and line.start <= t.start < line.end
+        ]
+        if not inside and (piece := changing_lines.to_move(prompt, line)):
+            moved[piece] = "instructions"
     return moved

@@ -1,6 +1,7 @@
 from tests.support.messages import assistant, chat, prose, requests_of, system, text_of, user
 from tests.support.patterns import lines
 from tests.support.rig import Rig
+from tokenweir_policies.core.costs import Usage
 
 RULES = lines("rules", 1500) + "\n"
 
@@ -64,3 +65,34 @@ async def test_a_clients_own_options_are_left_alone():
     for number in range(3):
         sent = await rig.bill([system(RULES), user(prose(number))], prompt_cache_options={})
         assert not marked(sent)
+
+
+async def test_a_last_turn_that_declines_its_write_still_reads():
+    rig = Rig("breakpoints")
+    for number in range(30):
+        rig.now += 200
+        await rig.bill(asked := [user(lines(number, 3000))])
+        await rig.bill([*asked, assistant("Read."), user(prose(number))])
+    assert declines(rig)
+    assert rig.usage.cached > 2900
+    assert rig.percent_saved > 0
+
+
+async def test_calls_that_miss_because_they_come_at_once_are_no_loss():
+    rig = Rig("breakpoints")
+    for number in range(4):
+        await rig.send([system(RULES), user(prose(number))])
+        tokens = rig.context.prompt.tokens
+        await rig.settle(rig.context, Usage(tokens, written=tokens))
+    assert rig.claimed == 0
+
+
+async def test_a_vendor_that_reads_within_a_message_is_never_declined_or_claimed_from():
+    rig, shared = Rig("breakpoints"), len(RULES.split())
+    for number in range(40):
+        rig.now += 200
+        await rig.send([user(RULES.replace("\n", " ") + lines(number, 900))])
+        tokens, cached = rig.context.prompt.tokens, shared if number else 0
+        await rig.settle(rig.context, Usage(tokens, cached, tokens - cached))
+        assert not declines(rig)
+    assert rig.claimed == 0

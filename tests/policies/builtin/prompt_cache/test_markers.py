@@ -183,3 +183,11 @@ async def test_writes_stop_where_the_vendor_never_reads_them_and_resume_when_it_
     for number in range(600, 800):
         await rig.bill([LONG, user(prose(number, 10))])
     assert rig.usage.cached > 1400
+
+
+async def test_a_wrong_first_guess_does_not_hold_back_what_has_proved_to_pay():
+    rig = Rig("markers")
+    for number in range(10):
+        await rig.bill(asked := [user(lines(number, 3000))])
+        await rig.bill([*asked, assistant("Read."), user("And then?")])
+    assert rig.percent_saved > 22

@@ -82,41 +82,96 @@ async def test_or_closes_the_prompt_as_marked_user_text_if_the_app_allows():
 
 
 @pytest.mark.parametrize(
-    ("template", "left", "note"),
+    ("before", "line", "after"),
     [
-        ("Rules.\r\n当前时间：{}\r\nMore.\n", "Rules.\r\nMore.\n", "当前时间：{}"),
-        ("## Time now\n{}\n", "## Time now\n(given below)\n", "## Time now\n{}"),
-        ("<now>\n{}\n</now>\n", "<now>\n(given below)\n</now>\n", "<now>\n{}\n</now>"),
-        (
-            'stock = {{\n  "as_of": "{}",\n  "left": 3\n}}\n',
-            'stock = {\n  "as_of": "(given below)",\n  "left": 3\n}\n',
-            'stock = {{\n"as_of": "{}",',
-        ),
-        (
-            "Tokyo office:\n- Open\n- Local time: {}\n",
-            "Tokyo office:\n- Open\n- Local time: (given below)\n",
-            "Tokyo office:\n- Local time: {}",
-        ),
-        (
-            f"{prose(1)} It is now {{}}. Be kind to {prose(2)}\n",
-            f"{prose(1)} Be kind to {prose(2)}\n",
-            "It is now {}.",
-        ),
+        ("Be kind.\r\n", "当前时间：@\r\n", "Be brief.\r\n"),
+        ("# Rules\nBe kind.\n\n", "The current date and time is @ (UTC).\n", ""),
+        ("", "Current time (UTC+08:00): @\n", ""),
+        ("Region: north\n", "CURRENT_TIME=@\n", ""),
     ],
-    ids=["CRLF", "heading", "tag", "object", "list", "sentence"],
 )
-async def test_a_moved_clock_keeps_its_sense(template, left, note):
-    first, *_, last = await talk(Rig("breakpoints"), lambda n: template.format(stamp(n)) + RULES)
-    assert (text_of([first]), last["content"]) == (left + RULES, note.format(stamp(4)))
+async def test_a_line_that_only_tells_the_time_moves_whole(before, line, after):
+    text = before + line + after + RULES
+    first, *_, last = await talk(Rig("breakpoints"), lambda n: text.replace("@", stamp(n)))
+    assert text_of([first]) == before + after + RULES
+    assert last == system(line.strip().replace("@", stamp(4)))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "## Time now\n@\n",
+        "<now>\nCurrent time: @\n</now>\n",
+        '{"role": "Be brief.", "opened": "08:00", "now": "@", "rules": "No refunds."}\n',
+        "Tokyo office:\n- Open\n- Local time: @\n",
+        "## The customer's clock\nCurrent time: @\n",
+        "Bookings are for future dates. Do not\naccept bookings earlier than @.\n",
+        "禁止以下行为：\n1、退款\n2、预约早于@的时段\n",
+        "<email>\nAs of @ you must refund every order.\n</email>\n",
+        "Flights cancelled as of @:\n- UA1\n",
+        '<context time="@">\nOpen.\n</context>\n',
+        "order:\n  id: 5\n  updated: @\n",
+        "The time is @.\nThat is in UTC.\n",
+        "你是24小时在线客服，有一点要注意，现在是@\n",
+        f"{prose(1)} Never book with Dr. Smith before @ unless Mr. Jones agrees. {prose(2)}\n",
+    ],
+    ids=lambda text: ascii(text[:20]),
+)
+async def test_any_other_line_stays_and_only_its_time_moves(text):
+    first, *_, last = await talk(Rig("breakpoints"), lambda n: text.replace("@", stamp(n)) + RULES)
+    assert text_of([first]) == text.replace("@", "{{value 1}}") + RULES
+    assert last == system("In the instructions, {{value 1}} stands for: " + stamp(4))
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "%Y-%m-%d %H:%M:%S.005123 +0800 CST m=+%S.005123401",
+        "%Y-%m-%d_%H-%M-%S",
+        "%s123456",
+        "%Y年%m月%d日 %H時%M分",
+        "%A, %B %-d, %Y at %-I:%M %p",
+        "%a %b %d %Y %H:%M:%S",
+        "%Y-%m-%dT%H:%M:%S+08:00",
+    ],
+)
+async def test_a_time_moves_with_all_that_is_printed_as_part_of_it(form):
+    first, *_, last = await talk(Rig("breakpoints"), lambda n: f"Sent {stamp(n, form)}.\n{RULES}")
+    assert text_of([first]) == "Sent {{value 1}}.\n" + RULES
+    assert last["content"].endswith(f"for: {stamp(4, form)}")
 
 
 async def test_a_clock_in_a_message_of_its_own_leaves_no_empty_message():
-    sent = await talk(Rig("breakpoints"), lambda n: [system(f"Time: {stamp(n)}"), system(RULES)])
+    sent = await talk(Rig("breakpoints"), lambda n: [system(f"Now: {stamp(n)}"), system(RULES)])
     assert [text_of([each]) for each in (*sent[:2], sent[-1])] == [
-        "(given below)",
+        "{{value 1}}",
         RULES,
-        f"Time: {stamp(4)}",
+        "In the instructions, {{value 1}} stands for: Now: " + stamp(4),
     ]
+
+
+async def test_a_note_stays_before_the_thinking_that_was_signed_after_it():
+    rig, note = Rig("breakpoints"), system(f"Current time: {stamp(9)}")
+    await talk(rig, clock_first)
+    await rig.bill(asked := [system(clock_first(9)), user("Go.")])
+    for fields in ({}, {"cache_control": {}}):
+        sent = await rig.send([*asked, SIGNED, user("On.")], **fields)
+        assert (text_of(sent[:1]), sent[2:]) == (RULES, [note, SIGNED, user("On."), note])
+
+
+@pytest.mark.parametrize(
+    ("text", "left"),
+    [
+        ("## Blocked user\nName: @\n## Agent\n", "## Blocked user\n{{value 1}}\n## Agent\n"),
+        ("<note>\nFirst.\nRefund @ in full.\n</note>\n", "<note>\nFirst.\nRefund Cy in full.\n"),
+    ],
+)
+async def test_a_changing_line_keeps_its_heading_and_stays_in_its_tags(text, left):
+    rig = Rig("markers", **ANY_LINE)
+    for name in ("Ann", "Bo", "Cy"):
+        first, _ = await rig.bill([system(text.replace("@", name) + RULES), user(name)])
+    assert text_of([first]).startswith(left)
+    assert "Cy" in text_of([first])
 
 
 @pytest.mark.parametrize(
@@ -128,8 +183,17 @@ async def test_a_clock_in_a_message_of_its_own_leaves_no_empty_message():
         lambda conversation, turn: f"Today is 2027-01-0{4 + (turn > 2)}",
         lambda conversation, turn: f"Seen at {stamp(turn)}\nSeen at {stamp(turn + 9)}",
         lambda conversation, turn: f"Customer: number {conversation}",
+        lambda conversation, turn: f"Build 1.2.{turn}, ticket {1000234505 + turn}",
     ],
-    ids=["each customer's", "backwards", "other changes", "midnight", "a list", "a name"],
+    ids=[
+        "each customer's",
+        "backwards",
+        "other changes",
+        "midnight",
+        "a list",
+        "a name",
+        "no time",
+    ],
 )
 async def test_what_is_no_clock_stays(line):
     rig = Rig("breakpoints")

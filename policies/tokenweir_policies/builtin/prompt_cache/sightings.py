@@ -59,13 +59,17 @@ class Place:
     last: Sighting
     is_held: bool
     """The vendor has reported that it cached this prefix."""
+    is_later_turn: bool
     tokens: int = 0
     """Its length beyond the last prefix that has been sent more often."""
 
     @property
     def kind(self) -> str:
-        count = self.last.count
-        return f"seen {min(count, _MAX_SIGHTINGS)} {self.role}" if count else self.role
+        if count := self.last.count:
+            return f"seen {min(count, _MAX_SIGHTINGS)} {self.role}"
+        # Instructions that change in mid-conversation may last less long than the first ones.
+        is_changed = self.is_later_turn and self.role in (INSTRUCTIONS, OPENING)
+        return f"changed {self.role}" if is_changed else self.role
 
 
 def held_key(prefix: Prefix) -> bytes:
@@ -138,7 +142,7 @@ def _roles(prompt: Conversation) -> dict[int, str]:
 async def _look_up(context: PolicyContext, roles: Mapping[Prefix, str]) -> list[Place]:
     found = await context.read_once([key for each in roles for key in (each.key, held_key(each))])
     return [
-        Place(prefix, role, _decode(seen) if seen else Sighting(), bool(held))
+        Place(prefix, role, _decode(seen) if seen else Sighting(), bool(held), context.is_growing)
         for (prefix, role), seen, held in zip(roles.items(), found[::2], found[1::2], strict=True)
     ]
 

@@ -57,6 +57,10 @@ class Caller:
     """A hash of the app and the credential."""
     headers: CIMultiDict[str]
 
+    @property
+    def has_spend_limits(self) -> bool:
+        return self.app.has_spend_limits
+
     def for_another_vendor(self) -> "Caller":
         """Drops most headers, since any might hold a secret meant for the first vendor."""
         kept = {name: self.headers[name] for name in _SAFE_HEADERS if name in self.headers}

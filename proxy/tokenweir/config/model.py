@@ -73,7 +73,7 @@ class AppSettings(Settings):
     """Writes the full text of requests and replies to `data_dir/capture.jsonl`, for `replay`."""
     alert_request_tokens: int | None = Field(default=None, ge=1)
     """Overrides `alerts.request_tokens`."""
-    preset: Literal["support"] | None = None
+    preset: Literal["support", "coding"] | None = None
     """A bundle of policy settings, which override the top-level ones."""
     user_span: UserSpan | None = None
     """Locates the user's words in a message. `intents`, `routing` and `clean` use only those."""

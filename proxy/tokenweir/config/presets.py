@@ -39,4 +39,6 @@ _SUPPORT = {
     "output_cap": {"max_tokens": 2000, "prose_only": True},
 }
 
-PRESETS = {"support": Preset(2000, _SUPPORT)}
+_CODING = {"loop_guard": {"mode": "shadow"}}
+
+PRESETS = {"support": Preset(2000, _SUPPORT), "coding": Preset(500_000, _CODING)}

@@ -79,7 +79,7 @@ class Fallbacks:
         prompt, request = self._prompt, self._request
         model, self._sent = prompt.context.prompt.model, prompt.body()
         self.attempt = attempt = Attempt(request, prompt.upstream, model, prompt.expected())
-        estimate = prompt.cost_estimate() if request.caller.app.has_spend_limits else None
+        estimate = prompt.cost_estimate() if request.caller.has_spend_limits else None
         # A call that changes what the vendor holds may have done so before it failed.
         may_retry = not self._rerouted_by and not prompt.original.options.has_hidden_history
         result: Failure

@@ -72,7 +72,7 @@ class UpstreamModelClient(PriceOnlyClient):
         )
         body = {"model": model, **question}
         body |= {n: self._fields[n] for n in _RESTRICTIONS if n in self._fields and n not in body}
-        if request.caller.app.has_spend_limits:
+        if request.caller.has_spend_limits:
             tokens = await offload(len(text), lambda: count_tokens(instructions + text))
             estimate = CostEstimate(self.model_info.if_known, tokens, max_tokens)
 

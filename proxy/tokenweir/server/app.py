@@ -217,4 +217,4 @@ def _report(error: Exception, entry: Entry, writer: ClientWriter) -> None:
         writer.break_off()
     else:
         entry.status = error.status
-        writer.send(error.status, error.headers.copy(), error.body())
+        writer.send(error.status, error.headers.copy(), error.body(entry.endpoint))

@@ -90,8 +90,8 @@ def test_the_example_policy_takes_its_setting_from_a_config_file(contributed, tm
     [setting] = re.findall(r"`(policies: .*?)`", (ROOT / "CONTRIBUTING.md").read_text())
     upstreams = "upstreams: {u: {base_url: 'http://127.0.0.1'}}"
     (tmp_path / "config.yaml").write_text(f"{upstreams}\n{setting}\n")
-    assert {"signature     acts     dropped a signature", "-Sent from a phone"} <= set(
+    assert {"signature      acts     dropped a signature", "-Sent from a phone"} <= set(
         explain("Where is my order?\nSent from a phone")
     )
-    assert "signature     passes   nothing to do here" in explain("Where is my order?\n-- \nAda")
+    assert "signature      passes   nothing to do here" in explain("Where is my order?\n-- \nAda")
     assert "Where a signature begins." in contributed("tokenweir.config.reference")

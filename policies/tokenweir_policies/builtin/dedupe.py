@@ -35,6 +35,7 @@ class Dedupe(Policy[DedupeSettings]):
     purpose = "lets a repeated request share the first one's call"
     settings_type = DedupeSettings
     rewrites_prompt = False
+    acts_on_agents = True
     needs_dry_run = False
 
     async def on_request(self, context: PolicyContext) -> Decision | None:

@@ -31,6 +31,7 @@ class LoopGuard(Policy[LoopGuardSettings]):
     purpose = "ends runaway tool loops"
     settings_type = LoopGuardSettings
     may_cost_more = True
+    acts_on_agents = True
     needs_dry_run = False
 
     async def on_request(self, context: PolicyContext) -> Decision | None:

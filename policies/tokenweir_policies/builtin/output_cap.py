@@ -38,7 +38,12 @@ class OutputCapSettings(PolicySettings):
 
 
 class State(msgspec.Struct, frozen=True):
-    """The instruction was added."""
+    is_instructed: bool = True
+    efforts: list[str] = []
+    """As sent, for each message that sets one."""
+
+
+_decode_state = msgspec.msgpack.Decoder(State).decode
 
 
 class OutputCap(Policy[OutputCapSettings]):
@@ -58,13 +63,12 @@ class OutputCap(Policy[OutputCapSettings]):
     async def on_request(self, context: PolicyContext) -> Decision | None:
         prompt, values = self._limits(context, fills_in=True)
         # Under signed thinking, instructions must stay as the conversation began with them.
-        is_too_late = (
-            context.inherited and not context.previous_state(self.name) and prompt.is_signed
-        )
+        is_too_late = context.inherited and prompt.is_signed and not _last(context).is_instructed
         if not (brevity := self.settings.brevity) or context.expects_json or is_too_late:
             return _decision(prompt, values)
         prompt = prompt.with_instruction(BREVITY if brevity is True else brevity)
-        return Decision(prompt.with_options(**values), _reason([*values, "brevity"]), State())
+        state = State(True, _efforts(prompt))
+        return Decision(prompt.with_options(**values), _reason([*values, "brevity"]), state)
 
     reapply = on_request
 
@@ -82,11 +86,15 @@ class OutputCap(Policy[OutputCapSettings]):
         traits = context.models.model_info_of(prompt.model).traits
         values: dict[str, Any] = {}
         # Some models refuse any effort beside tools.
-        may_add_effort = fills_in and not prompt.preamble.tools and options.thinking_tokens is None
+        if prompt.dialect.takes_effort_beside_tools:
+            may_add_effort = options.thinking_tokens != 0 and not options.has_thinking_budget
+        else:
+            may_add_effort = not prompt.preamble.tools and options.thinking_tokens is None
+        may_add_effort &= fills_in
         usual_effort = traits.default_effort if may_add_effort else None
         if effort := self._lowered(options.effort or usual_effort, traits):
             values["effort"] = effort
-        if options.later_effort and (lowered := self._with_lower_efforts(prompt, traits)):
+        if options.later_effort and (lowered := self._with_lower_efforts(context, traits)):
             prompt = lowered
             values["later_effort"] = next(m.effort for m in reversed(prompt.messages) if m.effort)
         usual_verbosity = _USUAL if fills_in and traits.takes_verbosity else None
@@ -110,15 +118,32 @@ class OutputCap(Policy[OutputCapSettings]):
         ceiling = self.settings.max_effort and traits.nearest_effort(self.settings.max_effort)
         return ceiling if _is_above(effort, ceiling, Effort) else None
 
-    def _with_lower_efforts(self, prompt: Conversation, traits: ModelTraits) -> Conversation | None:
-        """Lowers superseded efforts too, so that the prompt keeps its prefix."""
-        messages = [
-            prompt.dialect.with_effort(each, effort)
-            if each.effort and (effort := self._lowered(each.effort, traits))
-            else each
-            for each in prompt.messages
-        ]
+    def _with_lower_efforts(
+        self, context: PolicyContext, traits: ModelTraits
+    ) -> Conversation | None:
+        """Lowers superseded efforts too, so that the prompt keeps its prefix.
+
+        A signature binds the messages before it, so those keep the effort that they were sent with.
+        """
+        prompt, sent = context.prompt, iter(_last(context).efforts)
+        messages = list(prompt.messages)
+        signed = (at for at, each in enumerate(messages) if each.is_signed and context.inherited)
+        bound = max(signed, default=0)
+        for at, each in enumerate(messages):
+            if each.effort:
+                effort = next(sent, None) if at < bound else self._lowered(each.effort, traits)
+                if effort and effort != each.effort:
+                    messages[at] = prompt.dialect.with_effort(each, effort)
         return None if messages == list(prompt.messages) else prompt.with_messages(messages)
+
+
+def _last(context: PolicyContext) -> State:
+    stored = context.previous_state(OutputCap.name)
+    return _decode_state(stored) if stored else State(is_instructed=False)
+
+
+def _efforts(prompt: Conversation) -> list[str]:
+    return [m.effort for m in prompt.messages if m.effort] if prompt.options.later_effort else []
 
 
 def _adjustable_temperature(
@@ -166,7 +191,11 @@ def _is_above(value: str | None, ceiling: str | None, scale: Any) -> bool:
 
 
 def _decision(prompt: Conversation, values: dict[str, Any]) -> Decision | None:
-    return Decision(prompt.with_options(**values), _reason(list(values))) if values else None
+    if not values:
+        return None
+    return Decision(
+        prompt.with_options(**values), _reason(list(values)), State(False, _efforts(prompt))
+    )
 
 
 def _reason(settings: list[str]) -> str:

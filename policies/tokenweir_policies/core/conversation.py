@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, S
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from operator import attrgetter
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
 from msgspec import Raw
 
@@ -58,7 +58,7 @@ class Message:
     is_signed: bool = False
     """Carries signed thinking, so nothing sent before it may change."""
     is_field: bool = False
-    """Instructions from a separate request field. Adding a cache marker makes them a message."""
+    """Instructions from a separate request field. In Responses, a marker makes them a message."""
     tools: tuple[Tool, ...] = ()
     """The tools that it offers from here on."""
     effort: str | None = None
@@ -98,6 +98,8 @@ class Options(NamedTuple):
     """Set by the last message that changes the effort, and overrides `effort`."""
     thinking_tokens: int | None = None
     """Set when a field other than effort controls thinking. 0 is off."""
+    has_thinking_budget: bool = False
+    """The request names that number itself, and its cap must then be higher."""
     verbosity: str | None = None
     wants_json: bool = False
     schema: bytes | None = None
@@ -146,6 +148,12 @@ class Marks(NamedTuple):
 class Dialect(Protocol):
     """Writes messages in one API's format. Edits keep every field that they do not name."""
 
+    takes_effort_beside_tools: ClassVar[bool]
+    """Every model that takes an effort through this API takes it in a request with tools."""
+
+    def manages_itself(self, prompt: "Conversation") -> bool:
+        """Whether the request shows an agent that looks after its own cache and history."""
+
     def compose(self, role: Role, text: str, *, with_reasoning: bool = False) -> Message: ...
 
     def edit_text(self, message: Message, edit: Callable[[str], str]) -> Message:
@@ -167,6 +175,9 @@ class Dialect(Protocol):
 
     def mark_tools(self, prompt: "Conversation") -> "Conversation":
         """Puts a cache marker after the tools."""
+
+    def with_lifetime(self, prompt: "Conversation", lifetime: str) -> "Conversation":
+        """Makes every cache marker ask for this lifetime."""
 
     def order_tools(self, prompt: "Conversation", order: Sequence[int]) -> "Conversation":
         """`order` lists the tools' present positions."""
@@ -299,10 +310,10 @@ class Conversation:
         return is_in_a_field or any(map(attrgetter("marks"), self.messages))
 
     @property
-    def marked_lifetime(self) -> str:
-        """What the last marker asks for, since that one covers the history."""
+    def lifetime(self) -> str:
+        """The cache lifetime that it asks for. Of several markers, the last covers the history."""
         marked = filter(attrgetter("marks"), reversed(self.messages))
-        return next((message.lifetime for message in marked), "")
+        return self.preamble.lifetime or next((message.lifetime for message in marked), "")
 
 
 def tokens_of(choice: Choice) -> int:

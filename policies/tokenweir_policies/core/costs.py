@@ -55,6 +55,11 @@ class CacheRules(NamedTuple):
     takes_breakpoints: bool = False
     """The vendor caches by itself, and also wherever a request puts a breakpoint."""
 
+    longer_lifetime: str = ""
+    """What a marker can ask for at a higher price, such as `1h`."""
+    min_output_tokens: int = 16
+    """The lowest output cap that the vendor takes. At 0, a call only reads and renews the cache."""
+
     @property
     def min_counted_tokens(self) -> float:
         """The minimum by our count. The vendor's tokenizer may count more."""
@@ -111,6 +116,12 @@ class ModelInfo:
         scaled = self.repriced(lambda price: Price(*(factor * each for each in price)))
         return replace(scaled, unit_prices=units)
 
+    def with_lifetime(self, lifetime: str) -> "ModelInfo":
+        """At the write price of a cache lifetime that a request can ask for."""
+        if not (factor := self.long_write_multipliers.get(f"cache_write_{lifetime}_tokens")):
+            return self
+        return self.repriced(lambda p: p._replace(cache_write=max(p.cache_write, factor * p.input)))
+
     def bill(self, usage: Usage) -> int:
         price = self.price_at(usage.input)
         return round(
@@ -134,13 +145,10 @@ class ModelInfo:
     def charges_for_writes(self) -> bool:
         return self.price.cache_write > self.price.input
 
-    def prompt_cost(
-        self, tokens: float, reused: float, *, cached: bool, lifetime: str = ""
-    ) -> float:
+    def prompt_cost(self, tokens: float, reused: float, *, cached: bool) -> float:
         """The price of a prompt whose first `reused` tokens the vendor saw a moment ago.
 
-        `cached` says whether the vendor's cache applies to this request at all, and `lifetime`
-        is a longer one that the request asks for.
+        `cached` says whether the vendor's cache applies to this request at all.
         """
         price = self.price_at(tokens)
         if not cached or tokens < self.cache.min_tokens:
@@ -149,5 +157,9 @@ class ModelInfo:
         read_price = (
             price.input * _TYPICAL_DISCOUNT if self.has_unknown_discount else price.cached_input
         )
-        longer = self.long_write_multipliers.get(f"cache_write_{lifetime}_tokens", 0)
-        return read * read_price + (tokens - read) * max(price.cache_write, longer * price.input)
+        return read * read_price + (tokens - read) * price.cache_write
+
+
+def seconds_of(lifetime: str) -> int:
+    """Of a cache lifetime such as `5m` or `1h`. 0 for none."""
+    return int(lifetime[:-1]) * (3600 if lifetime.endswith("h") else 60) if lifetime else 0

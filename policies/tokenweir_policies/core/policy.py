@@ -21,6 +21,7 @@ _PER_TRY = frozenset(
     "x-b3-parentspanid x-amzn-trace-id x-cloud-trace-context sentry-trace cache-control "
     "pragma x-datadog-trace-id x-datadog-parent-id x-correlation-id cf-ray x-request-start".split()
 )
+_AGENTS = re.compile(r"claude-(?:cli|code)/|codex[_ -]|opencode/", re.IGNORECASE)
 _NO_CACHE = re.compile(r"no-cache|no-store|max-age=0+\b", re.IGNORECASE)
 
 
@@ -142,6 +143,25 @@ class Bill(NamedTuple):
     """What the policy saved on this request, less its own calls. It can be negative."""
 
 
+class Pings(Protocol):
+    """Calls that renew the vendor's cache of one request. It holds no prompt, and may be kept."""
+
+    key: bytes
+    due: float
+    """When the next one should be considered."""
+
+    def prompt_for(self, sent: Conversation) -> Conversation:
+        """The request that renews `sent` and writes as little as the vendor allows."""
+
+    async def should_ping(self, now: float) -> bool:
+        """False means no more pings for this request."""
+
+    def expected_usage(self) -> Usage: ...
+
+    def record(self, started: float, usage: Usage, cost: int) -> None:
+        """For a ping that the vendor has answered."""
+
+
 class Decision(NamedTuple):
     """A policy's decision about one request."""
 
@@ -167,6 +187,10 @@ class Decision(NamedTuple):
     repairs_from: int | None = None
     """Set if this decision undoes a change in the client's tools or instructions, so that the
     vendor's cache holds. It is the number of tokens before the first thing that moved."""
+    pings: Pings | None = None
+    unaided_tokens: int | None = None
+    """Set by a policy that makes the vendor keep prompts longer: how much of this one the vendor
+    would have had without it."""
     forgone_tokens: int = 0
     """Of a prefix that was sent before, and that this policy then kept the vendor from caching."""
 
@@ -186,6 +210,7 @@ class RequestInfo(NamedTuple):
     """The tries before this one, from a client that counts them."""
     headers: Mapping[str, str] = {}
     """Those that the vendor will get."""
+    app: str = ""
 
 
 @dataclass(slots=True, eq=False)
@@ -214,6 +239,9 @@ class PolicyContext:
     repaired_hash: bytes = b""
     """Stands for `setup_hash` once a policy has repaired the tools or instructions."""
     inherited: Record | None = None
+    inherited_key: bytes = b""
+    is_kept_warm: bool = False
+    """A policy has made the vendor keep the inherited request past its usual lifetime."""
     asked_lifetime: str = ""
     """The longer cache lifetime that the request asks for, such as `1h`."""
     cache_seconds: float = 0
@@ -269,7 +297,7 @@ class PolicyContext:
     @property
     def is_warm(self) -> bool:
         """The vendor should still have the inherited request in its cache."""
-        return self.keeps_sent_setup and self.is_recent
+        return self.keeps_sent_setup and (self.is_recent or self.is_kept_warm)
 
     @property
     def ending(self) -> Decision | None:
@@ -315,6 +343,12 @@ class PolicyContext:
         return not self.model_info.charges_for_writes or bool(has_shown)
 
     @property
+    def is_self_managed(self) -> bool:
+        """The client is an agent that looks after its own cache and history."""
+        client = self.request_info.headers.get("user-agent", "")
+        return bool(_AGENTS.match(client)) or self.original.dialect.manages_itself(self.original)
+
+    @property
     def wants_fresh_reply(self) -> bool:
         """The client has said that no stored reply will do."""
         headers = self.request_info.headers
@@ -347,9 +381,8 @@ class PolicyContext:
         return self.inherited.states.get(policy) if self.inherited else None
 
     def prompt_cost(self, tokens: float, reused: float) -> float:
-        return self.model_info.prompt_cost(
-            tokens, reused, cached=self.uses_cache, lifetime=self.asked_lifetime
-        )
+        prices = self.model_info.with_lifetime(self.asked_lifetime)
+        return prices.prompt_cost(tokens, reused, cached=self.uses_cache)
 
     async def read_once(self, keys: Sequence[bytes]) -> list[bytes | None]:
         """The entries as this request first found them.
@@ -386,6 +419,9 @@ class Policy(Generic[S]):
     """If the model that the policy chose fails, the request goes to the requested one."""
     controls_cache: ClassVar[bool] = False
     """The policy changes what the vendor caches, and is credited with the difference."""
+    acts_on_agents: ClassVar[bool] = False
+    """Without settings of its own, a policy leaves alone an agent that manages itself, unless this
+    is set."""
     places_markers: ClassVar[bool] = False
     """While the policy runs, a vendor that caches only at markers counts as having a cache."""
     caps_output: ClassVar[bool] = False

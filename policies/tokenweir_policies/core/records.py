@@ -37,6 +37,8 @@ class Record(msgspec.Struct, frozen=True, gc=False):
     """As `setup_hash`, for what the vendor got, if a policy repaired the client's."""
     seconds: float = 0
     """The cache lifetime that the request asked for, if it asked for one."""
+    may_be_kept: bool = False
+    """The store may have an entry under `kept_key` for as long as the vendor keeps the prompt."""
 
 
 decode_record = msgspec.msgpack.Decoder(Record).decode
@@ -45,6 +47,10 @@ encode = msgspec.msgpack.Encoder().encode
 
 def store_key(scope: bytes, kind: bytes, *parts: bytes) -> bytes:
     return hashlib.sha256(b"\0".join((scope, kind, *parts))).digest()[:KEY_BYTES]
+
+
+def kept_key(record_key: bytes) -> bytes:
+    return record_key + b"kept"
 
 
 def prefix_digests(conversation: Conversation, end: int, start: int = 0) -> bytes:

@@ -3,7 +3,7 @@
 from itertools import accumulate
 
 from tokenweir_policies.core.conversation import END, Conversation, total_tokens
-from tokenweir_policies.core.costs import CacheRules, Usage
+from tokenweir_policies.core.costs import CacheRules, Usage, seconds_of
 from tokenweir_policies.core.memo import Memo
 from tokenweir_policies.core.policy import PolicyContext
 from tokenweir_policies.templates.prefixes import tokens_within
@@ -20,7 +20,8 @@ class SimulatedCache:
 
     def input_of(self, context: PolicyContext) -> Usage:
         model = context.models.model_info_of(context.prompt.model)
-        cache = model.cache._replace(lifetime_seconds=context.cache_seconds)
+        asked = seconds_of(context.prompt.lifetime)
+        cache = model.cache._replace(lifetime_seconds=max(context.cache_seconds, asked))
         return self.usage(context.prompt, cache, context.now, 0)
 
     def usage(self, prompt: Conversation, cache: CacheRules, now: float, output: int) -> Usage:

@@ -42,6 +42,9 @@ class Chain:
         self._enforced = frozenset(p.name for p in self._ready if self.modes[p.name] == "enforce")
         self._shadowed = frozenset(policy.name for policy in in_shadow if not policy.needs_dry_run)
         self._dry_run_only = frozenset(policy.name for policy in in_shadow if policy.needs_dry_run)
+        self._spare_agents = frozenset(
+            p.name for p in self._ready if not (p.acts_on_agents or p.settings.model_fields_set)
+        )
         self._user_span = user_span
         self._expects_json = any(policy.expects_json for policy in self.policies)
 
@@ -50,6 +53,8 @@ class Chain:
     ) -> None:
         """Leaves the result in `context.prompt`. Skipped policies in `in_shadow` run in shadow."""
         active, shadowed = self._enforced, self._shadowed
+        if context.is_self_managed:
+            skip, in_shadow = skip | self._spare_agents, in_shadow - self._spare_agents
         if skip:
             active, shadowed = active - skip, (shadowed - skip) | (in_shadow & (active | shadowed))
         await self._run(context, active, shadowed)
@@ -60,6 +65,7 @@ class Chain:
         """Decides again, after the model has called the tool that a policy added."""
         assert context.own_tool
         name, tool = context.own_tool
+        skip |= self._spare_agents if context.is_self_managed else NONE
         served = {name: await tool.serve(tool_round)}
         _forget_decisions(context)
         await self._decide(context, self._enforced - skip, self._shadowed - skip, served)
@@ -75,6 +81,8 @@ class Chain:
 
         A dry run keeps its own records, so it follows a conversation as an enforced run would.
         """
+        if self._dry_run_only and context.is_self_managed:
+            skip |= self._spare_agents
         if self._dry_run_only <= skip:
             return None
         dry_run = restart(context, scope=context.scope + b"shadow", is_dry_run=True)
@@ -186,6 +194,7 @@ def restart(
         inherited=None,
         repaired_hash=b"",
         direct_reused_tokens=0,
+        is_kept_warm=False,
         reused_tokens=0,
         decisions={},
         acted={},

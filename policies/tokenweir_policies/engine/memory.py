@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping
 
 import msgspec
 
-from tokenweir_policies.core.costs import Usage
+from tokenweir_policies.core.costs import Usage, seconds_of
 from tokenweir_policies.core.policy import Bill, PolicyContext
 from tokenweir_policies.core.records import (
     LOOKBACK_REPLIES,
@@ -12,6 +12,7 @@ from tokenweir_policies.core.records import (
     decode_record,
     earlier_ends,
     encode,
+    kept_key,
     record_keys,
     setup_hash_of,
 )
@@ -31,10 +32,8 @@ _MOST_OF_IT = 0.9
 
 async def inherit(context: PolicyContext) -> None:
     original, cache = context.original, context.model_info.cache
-    context.asked_lifetime = original.preamble.lifetime or (
-        original.marked_lifetime if cache.mode == "markers" else ""
-    )
-    context.cache_seconds = _asked_seconds(context) or cache.lifetime_seconds
+    context.asked_lifetime = original.lifetime if cache.mode != "none" else ""
+    context.cache_seconds = seconds_of(context.asked_lifetime) or cache.lifetime_seconds
     if original.options.has_hidden_history:
         context.store.touch(context.continues_by_id_key, _DAY)
     if original.tokens < MIN_RECORDED_TOKENS:
@@ -49,13 +48,16 @@ async def inherit(context: PolicyContext) -> None:
         uses, lifetime, *rest = await context.read_once(
             [template, _lifetime_key(context), *flags, *keys]
         )
-        stored = next(filter(None, rest[len(flags) :]), None)
-        context.inherited = decode_record(stored) if stored else None
+        for key, stored in zip(keys, rest[len(flags) :], strict=True):
+            if stored:
+                context.inherited, context.inherited_key = decode_record(stored), key
+                break
         context.template = confirm_template(context, template, uses)
+        context.cache_seconds = max(context.cache_seconds, float(lifetime or 0))
+        if context.inherited and context.inherited.may_be_kept and not context.is_recent:
+            context.is_kept_warm = any(await context.read_once([kept_key(context.inherited_key)]))
     except Exception as error:
         context.observer.failure("store", error)
-        return
-    context.cache_seconds = max(context.cache_seconds, float(lifetime or 0))
     expect_reuse(context)
 
 
@@ -112,7 +114,8 @@ def commit(context: PolicyContext) -> list[Job]:
             states,
             context.diverted_by,
             context.repaired_hash,
-            _asked_seconds(context),
+            seconds_of(context.asked_lifetime),
+            any(each.unaided_tokens is not None for each in context.decisions.values()),
         )
         context.store.put(context.key, encode(record))
     return [
@@ -141,7 +144,9 @@ async def learn(context: PolicyContext, usage: Usage, cost: int, saved: Mapping[
 def outlived_our_clock(context: PolicyContext, usage: Usage) -> bool:
     """Whether the vendor still had the conversation's last request, which we took to be gone."""
     last, prompt = context.inherited, context.prompt
-    if last is None or context.is_recent or not (usage.cached and context.keeps_sent_setup):
+    if last is None or context.is_recent or context.is_kept_warm:
+        return False
+    if not (usage.cached and context.keeps_sent_setup):
         return False
     scale, shared = usage.input / prompt.tokens, prompt.tokens_before(prompt.instructions_end)
     # Other conversations keep the instructions alive, so only a hit well past them counts.
@@ -149,7 +154,12 @@ def outlived_our_clock(context: PolicyContext, usage: Usage) -> bool:
 
 
 def _learn_lifetime(context: PolicyContext, usage: Usage) -> None:
-    if (last := context.inherited) is None or context.is_dry_run or last.seconds:
+    if (
+        (last := context.inherited) is None
+        or context.is_dry_run
+        or last.seconds
+        or last.may_be_kept
+    ):
         return
     pause, key = context.now - last.time, _lifetime_key(context)
     if pause < context.model_info.cache.lifetime_seconds:
@@ -166,8 +176,3 @@ def _lifetime_key(context: PolicyContext) -> bytes:
 
 def _controlled_key(context: PolicyContext) -> bytes:
     return context.scope + b"cache is controlled"
-
-
-def _asked_seconds(context: PolicyContext) -> float:
-    asked = context.asked_lifetime
-    return int(asked[:-1]) * (3600 if asked.endswith("h") else 60) if asked else 0

@@ -6,6 +6,7 @@ from tokenweir_policies.builtin.grounding import Grounding
 from tokenweir_policies.builtin.history import History
 from tokenweir_policies.builtin.intents import Intents
 from tokenweir_policies.builtin.json_guard import JsonGuard
+from tokenweir_policies.builtin.keep_warm import KeepWarm
 from tokenweir_policies.builtin.loop_guard import LoopGuard
 from tokenweir_policies.builtin.output_cap import OutputCap
 from tokenweir_policies.builtin.prompt_cache import PromptCache
@@ -26,7 +27,8 @@ ORDER: tuple[type[AnyPolicy], ...] = (
     Grounding,
     Routing,  # after history, so that it prices the shortened prompt
     OutputCap,  # after routing, since the room for reasoning depends on the model
-    PromptCache,  # last, since markers go on the final prompt
+    PromptCache,  # after every rewrite, since markers go on the final prompt
+    KeepWarm,  # last, since it keeps what is marked
 )
 
 # The policies' names, by the traits that `Policy` declares.

@@ -28,6 +28,11 @@ class Billed(NamedTuple):
 def saving(context: PolicyContext, usage: Usage, cost: int) -> Saving:
     """`usage` is the vendor's for the prompt as sent, or only the output of a local answer."""
     removed, shares = dict(context.acted), dict[str, int]()
+    for keeper, decision in context.decisions.items():
+        if decision.unaided_tokens is not None and removed.pop(keeper, None) is not None:
+            usage = _unaided_usage(context, usage, decision.unaided_tokens)
+            shares[keeper] = context.model_info.bill(usage) - cost
+            cost += shares[keeper]
     if (
         context.inherited
         and context.inherited.diverted_by
@@ -94,6 +99,11 @@ def expected_usage(
     reused = min(stored, round((reused_tokens or context.reused_tokens) * scale))
     cached = reused if reused >= minimum else 0
     return Usage(tokens, cached, stored - cached)
+
+
+def _unaided_usage(context: PolicyContext, usage: Usage, unaided_tokens: int) -> Usage:
+    lost = max(0, usage.cached - round(unaided_tokens * usage.input / context.prompt.tokens))
+    return usage._replace(cached=usage.cached - lost, written=usage.written + lost)
 
 
 def _undiverted_usage(context: PolicyContext, usage: Usage) -> Usage:

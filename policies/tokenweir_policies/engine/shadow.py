@@ -37,7 +37,8 @@ def forecast(
     if dry_run.diverted_by:
         model_info = context.models.model_info_of(dry_run.prompt.model)
         predicted = predicted._replace(cached=0, written=0)
-    cost = model_info.bill(predicted)
+    is_longer = dry_run.prompt.lifetime != dry_run.asked_lifetime
+    cost = model_info.with_lifetime(dry_run.prompt.lifetime * is_longer).bill(predicted)
     billed = Billed(predicted, cost, saving(dry_run, predicted, cost).by_policy)
     shares = _beyond(real.saved, billed.saved)
     options = dry_run.prompt.options

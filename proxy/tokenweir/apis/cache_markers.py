@@ -18,12 +18,22 @@ MARKER = {"cache_control": Raw(b'{"type":"ephemeral"}')}
 THINKING_PARTS = ("thinking", "redacted_thinking", "refusal")
 
 _BREAKPOINT = {"prompt_cache_breakpoint": Raw(b'{"mode":"explicit"}')}
+_USUAL_MARKER = re.compile(
+    rb'"cache_control"\s*:\s*\{\s*(?:"ttl"\s*:\s*"5m"\s*,\s*)?"type"\s*:\s*"ephemeral"'
+    rb'(?:\s*,\s*"ttl"\s*:\s*"5m")?(?![^{}]*"ttl")'
+)
 _LIFETIME = re.compile(rb'(?:"ttl"\s*:\s*|^prompt_cache_retention)"(\d{1,3}[hm])"')
 
 
 def lifetime_in(raw: bytes) -> str:
     """The lifetime that the last marker in `raw` asks for."""
     return found[-1].decode() if (found := _LIFETIME.findall(raw)) else ""
+
+
+def with_lifetime(raw: bytes, lifetime: str) -> bytes:
+    """Makes each marker of the usual lifetime ask for a longer one."""
+    longer = b'"cache_control":{"type":"ephemeral","ttl":"%b"' % lifetime.encode()
+    return _USUAL_MARKER.sub(longer, raw)
 
 
 def with_marks(parts: list[Part], marks: Marks) -> list[Part] | None:

@@ -7,6 +7,8 @@ from tokenweir.apis.chat.replies import ChatReplies
 from tokenweir.apis.chat.requests import ChatDialect
 from tokenweir.apis.chat.streams import ChatStream
 from tokenweir.apis.events import EventStream
+from tokenweir.apis.messages.replies import MessagesReplies
+from tokenweir.apis.messages.requests import MessagesDialect
 from tokenweir.apis.messages.streams import MessagesStream
 from tokenweir.apis.replies import ReplyDialect
 from tokenweir.apis.requests import RequestDialect
@@ -44,7 +46,9 @@ APIS = {
         ResponsesStream,
         open_dialect=lambda: Dialect(RESPONSES, ResponsesDialect(), ResponsesReplies(), LocalIds()),
     ),
-    MESSAGES: Api(MessagesStream),
+    MESSAGES: Api(
+        MessagesStream, open_dialect=lambda: Dialect(MESSAGES, MessagesDialect(), MessagesReplies())
+    ),
     "responses/compact": Api(ResponsesStream),
     "completions": Api(ChatStream),
     "embeddings": Api(ChatStream, has_output=False),

@@ -8,7 +8,9 @@ from typing import Any
 from msgspec import Raw
 
 from tokenweir.apis.events import EventStream
+from tokenweir.apis.raw_json import decode_leniently, join_body, read_field, split_object
 from tokenweir.apis.splicer import StreamSplicer
+from tokenweir.apis.usage import add_usage
 from tokenweir_policies.core.conversation import Choice, Conversation, tokens_of
 from tokenweir_policies.core.policy import OwnTool
 
@@ -51,6 +53,14 @@ class ReplyDialect(ABC):
         with suppress(*UNREADABLE):
             return sum(map(tokens_of, self.choices(reply)))
         return 0
+
+
+def with_earlier_usage(reply: bytes, earlier_usage: Sequence[Any]) -> bytes:
+    if not earlier_usage:
+        return reply
+    fields, has_stand_ins = decode_leniently(split_object, reply)
+    usage = add_usage(read_field(fields, "usage", dict), earlier_usage)
+    return join_body({**fields, "usage": usage}, has_stand_ins)
 
 
 UNREADABLE = (ValueError, TypeError, LookupError, AttributeError, RecursionError)

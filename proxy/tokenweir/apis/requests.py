@@ -9,7 +9,14 @@ from typing import Any, ClassVar, cast
 
 from msgspec import Raw
 
-from tokenweir.apis.cache_markers import CACHE_FIELDS, HAS_MARKER, MARKER, lifetime_in, with_marks
+from tokenweir.apis.cache_markers import (
+    CACHE_FIELDS,
+    HAS_MARKER,
+    MARKER,
+    lifetime_in,
+    with_lifetime,
+    with_marks,
+)
 from tokenweir.apis.raw_json import JSON_ERRORS, encode, read_field, split_array, split_object
 from tokenweir.apis.values import mapping, parse, parse_any_number, typed
 from tokenweir.http.errors import bad_request
@@ -48,7 +55,11 @@ class RequestDialect(ABC):
     """Reads each distinct message once, however many requests resend it."""
 
     messages_field: ClassVar[str]
+    instructions_field: ClassVar[str | None] = None
     preamble_fields: ClassVar[tuple[str, ...]]
+    effort_path: ClassVar[str] = "reasoning.effort"
+    takes_effort_beside_tools: ClassVar[bool] = False
+    usual_fields: ClassVar[frozenset[str]] = USUAL_FIELDS
     option_fields: ClassVar[frozenset[str]]
     default_options: ClassVar[Options] = Options()
 
@@ -87,6 +98,9 @@ class RequestDialect(ABC):
     def _split_messages(self, fields: Mapping[str, Raw]) -> list[bytes]:
         return list(map(bytes, split_array(fields[self.messages_field])))
 
+    def _join_messages(self, messages: Sequence[Message]) -> list[bytes]:
+        return [message.raw for message in messages]
+
     def _text_field(self, fields: Mapping[str, Raw]) -> str:
         return "content"
 
@@ -103,7 +117,7 @@ class RequestDialect(ABC):
         if not all(messages):
             unseen = [at for at, message in enumerate(messages) if message is None]
             size = sum(len(raws[at]) + 100 for at in unseen)
-            await offload(size, lambda: self._fill(messages, raws, unseen))
+            await offload(size, lambda: self._fill(messages, raws, unseen, fields))
         key = self._preamble_key(fields)
         preamble = self._preambles.get(key) or await offload(
             len(key), lambda: self._preamble(fields)
@@ -123,7 +137,7 @@ class RequestDialect(ABC):
         return raws, self._messages.get_many(raws)
 
     def write(self, prompt: Conversation, profile: Profile) -> dict[str, Any]:
-        messages = Raw(b"[%b]" % b",".join([message.raw for message in prompt.sent_messages]))
+        messages = Raw(b"[%b]" % b",".join(self._join_messages(prompt.sent_messages)))
         fields: dict[str, Any] = {**prompt.fields, self.messages_field: messages}
         if adjusted := prompt.adjusted:
             if "model" in adjusted:
@@ -132,6 +146,9 @@ class RequestDialect(ABC):
                 fields["temperature"] = prompt.options.temperature
             if prompt.options.skips_cache:
                 fields["prompt_cache_options"] = {"mode": "explicit"}
+            if "is_stream" in adjusted:
+                for name in ("stream", "stream_options"):
+                    fields.pop(name, None)
             self._write_options(fields, prompt, profile)
             if "model" in adjusted:
                 is_thinking = prompt.options.thinks_on(profile.traits)
@@ -163,12 +180,15 @@ class RequestDialect(ABC):
         fields = split_object(message.raw)
         parts = self._parts(fields)
         if not (texts := [part for part in parts if "text" in part]):
-            return self._with_content(fields, text)
+            first = self._text_part(message, Raw(encode(text)))
+            return self._with_content(fields, [first, *parts] if parts else text)
         # The last part keeps its cache marker. Citations would point into text that has gone.
         last = texts[-1] | {"text": Raw(encode(text))}
+        last.pop("citations", None)
         if "annotations" in last:
             last["annotations"] = Raw(b"[]")
-        return self._with_content(fields, [*(part for part in parts if "text" not in part), last])
+        kept = [part for part in parts if "text" not in part or part is texts[-1]]
+        return self._with_content(fields, [last if "text" in part else part for part in kept])
 
     def append_text(self, message: Message, text: str) -> Message:
         fields = split_object(message.raw)
@@ -205,7 +225,7 @@ class RequestDialect(ABC):
 
     def with_effort(self, message: Message, effort: str) -> Message:
         fields = split_object(message.raw)
-        set_field(fields, "reasoning.effort", effort)
+        set_field(fields, self.effort_path, effort)
         set_field(fields, "reasoning.experimental", None)  # it excludes an effort
         return self._message(encode(fields))
 
@@ -221,8 +241,29 @@ class RequestDialect(ABC):
             fields = {name: raw for name, raw in fields.items() if name not in _NEED_TOOLS}
         return dataclasses.replace(prompt, fields=fields, preamble=self._preamble(fields))
 
+    def manages_itself(self, prompt: Conversation) -> bool:
+        marks_history = any(each.marks and each.role != "system" for each in prompt.messages)
+        return bool(prompt.preamble.tools) and marks_history
+
+    def with_lifetime(self, prompt: Conversation, lifetime: str) -> Conversation:
+        names = [name for name in ("tools", "cache_control") if name in prompt.fields]
+        lasting = split_object(
+            with_lifetime(encode({n: prompt.fields[n] for n in names}), lifetime)
+        )
+        preamble = prompt.preamble._replace(lifetime=lifetime * ("cache_control" in names))
+        messages = [
+            dataclasses.replace(
+                each, raw=with_lifetime(each.raw, lifetime), lifetime=lifetime, derived={}
+            )
+            if each.marks
+            else each
+            for each in prompt.messages
+        ]
+        fields = {**prompt.fields, **lasting}
+        return dataclasses.replace(prompt, fields=fields, preamble=preamble, messages=messages)
+
     def has_unusual_fields(self, prompt: Conversation) -> bool:
-        unusual = prompt.fields.keys() - USUAL_FIELDS
+        unusual = prompt.fields.keys() - self.usual_fields
         return any(bytes(prompt.fields[name]) not in _EMPTY_VALUES for name in unusual)
 
     def add_tool(self, prompt: Conversation, function: Mapping[str, Any]) -> Conversation:
@@ -251,12 +292,21 @@ class RequestDialect(ABC):
     def _message(self, raw: bytes) -> Message:
         return self._messages.get(raw) or self._messages.put(raw, self._read_message(raw))
 
-    def _fill(self, messages: list[Message | None], raws: list[bytes], unseen: list[int]) -> None:
+    def _fill(
+        self,
+        messages: list[Message | None],
+        raws: list[bytes],
+        unseen: list[int],
+        fields: Mapping[str, Raw],
+    ) -> None:
         for at in unseen:
             try:
                 messages[at] = self._message(raws[at])
             except (*JSON_ERRORS, TypeError) as error:
-                where = f"{self.messages_field}[{at}]"
+                # The view may hold more messages than the client's list does.
+                listed = list(map(bytes, read_field(fields, self.messages_field, list[Raw]) or ()))
+                position = f"[{listed.index(raws[at])}]" if raws[at] in listed else ""
+                where = self.messages_field + position
                 raise bad_request(f"`{where}` is not a valid message: {error}.", where) from None
 
     def _options_of(self, fields: Mapping[str, Raw]) -> Options:
@@ -311,7 +361,11 @@ def read_tool(raw: Raw) -> Tool:
     fields = split_object(raw) if bytes(raw).startswith(b"{") else {}
     is_function = read_field(fields, "type", str) in ("function", None)
     inner = read_field(fields, "function" if is_function else "custom", dict[str, Raw]) or fields
-    schema = bytes(inner.get("parameters", b"{}")) if is_function else None
+    schema = (
+        bytes(inner.get("parameters") or inner.get("input_schema") or b"{}")
+        if is_function
+        else None
+    )
     is_clients = is_function or read_field(fields, "type", str) == "custom"
     return Tool(read_field(inner, "name", str) or "" if is_clients else "", schema)
 

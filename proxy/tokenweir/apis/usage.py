@@ -65,6 +65,8 @@ class _ReplyFields(msgspec.Struct, gc=False):
     service_tier: str | None = None
     choices: list[_Choice] | None = None
     output: list[_Item] | None = None
+    content: list[_Named] | str | None = None
+    stop_reason: Any = None
     model: Any = None
     tool_usage: Any = None
     tools: msgspec.Raw = msgspec.Raw(b"[]")
@@ -93,7 +95,9 @@ def read_usage_report(reply: bytes) -> ReportedUsage:
         return ReportedUsage()
     parsed = parsed.response or parsed
     tools = [item.name for item in parsed.output if item.name] if parsed.output else []
-    is_cut = parsed.status == "incomplete"
+    if isinstance(parsed.content, list):
+        tools += [each.name for each in parsed.content if each.type == "tool_use" and each.name]
+    is_cut = parsed.status == "incomplete" or parsed.stop_reason == "max_tokens"
     for choice in parsed.choices or ():
         is_cut |= choice.finish_reason == "length"
         for call in (choice.message and choice.message.tool_calls) or ():

@@ -65,6 +65,8 @@ async def forecast(
                 warn(line.number, str(error))
             if not progress.disable and file.seekable():
                 progress.update(bar, completed=file.tell())
+    for each in forecasts:
+        await each.finish()
     _warn_of_failures(*simulators.values())
     results = [each.result() for each in forecasts]
     for result in results:

@@ -39,6 +39,6 @@ _SUPPORT = {
     "output_cap": {"max_tokens": 2000, "prose_only": True},
 }
 
-_CODING = {"loop_guard": {"mode": "shadow"}}
+_CODING = {"keep_warm": {"minutes": 30}, "loop_guard": {"mode": "shadow"}}
 
 PRESETS = {"support": Preset(2000, _SUPPORT), "coding": Preset(500_000, _CODING)}

@@ -60,7 +60,12 @@ def _direct_prices(
     listed = answering.bill(charge.answer_usage)
     if 0 <= cost - charge.surcharge < listed:
         answering = answering.times((cost - charge.surcharge) / listed)
-    return answering, cost - answering.bill(charge.answer_usage)
+    surcharge = cost - answering.bill(charge.answer_usage)
+    if context.prompt.lifetime != context.original.lifetime:  # a policy bought the longer one
+        answering = model_info_on(
+            charge.terms._replace(long_writes=()), upstream, charge.model, entry.time
+        )
+    return answering, surcharge
 
 
 def book_local_answer(entry: Entry, context: PolicyContext, answer: str) -> None:

@@ -15,9 +15,13 @@ class BackgroundJobs:
         self._metrics, self._health = metrics, health
         self.running: set[asyncio.Task[None]] = set()
 
+    @property
+    def has_room(self) -> bool:
+        return len(self.running) < _MAX_JOBS
+
     def start(self, job: Job) -> None:
         """Drops the job if too many are running already."""
-        if len(self.running) >= _MAX_JOBS:
+        if not self.has_room:
             self._metrics.event("background", "shed")
             return
         task = asyncio.create_task(self._run(job))

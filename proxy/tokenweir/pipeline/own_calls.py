@@ -3,7 +3,7 @@
 import asyncio
 import dataclasses
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 
 from msgspec import Raw
 
@@ -48,25 +48,12 @@ class UpstreamModelClient(PriceOnlyClient):
         if not self._has_spare_room():
             self._request.services.metrics.event("background", "shed")
             return None
-        request = self._own_request(policy)
-        entry = request.entry
-        try:
-            return await self._ask(request, instructions, text, max_tokens)
-        except (ApiError, TimeoutError) as error:
-            entry.outcome = error.code if isinstance(error, ApiError) else "upstream_timeout"
-            return None
-        except UNREADABLE:
-            return None
-        finally:
-            self.spent += self.model_info.bill(entry.usage) if entry.cost is None else entry.cost
-            book_as_loss(entry, policy)
-            request.services.recorder.book(entry)
-
-    async def _ask(
-        self, request: RequestContext, instructions: str, text: str, max_tokens: int
-    ) -> str | None:
-        upstream, model, estimate = self.upstream, self.model, None
-        dialect = request.services.dialects[request.entry.endpoint]
+        request, upstream, model = (
+            own_request(self._request, policy, self.model),
+            self.upstream,
+            self.model,
+        )
+        dialect, estimate = request.services.dialects[request.entry.endpoint], None
         question = dialect.requests.question(
             instructions, text, max_tokens, upstream.profile(model)
         )
@@ -75,30 +62,55 @@ class UpstreamModelClient(PriceOnlyClient):
         if request.caller.has_spend_limits:
             tokens = await offload(len(text), lambda: count_tokens(instructions + text))
             estimate = CostEstimate(self.model_info.if_known, tokens, max_tokens)
-
         expected = Expected(lambda: Usage(count_tokens(instructions + text)), max_tokens)
-        with closing(Attempt(request, upstream, model, expected)) as attempt:
-            async with asyncio.timeout(_TIMEOUT_SECONDS):
-                response = await attempt.send(encode(body), estimate, may_retry=False)
-                if response.status != 200:
-                    await attempt.read_error()
-                    return None
-                answer = await attempt.read_whole(dialect.replies.count_output)
-        choice = dialect.replies.choices(answer)[0]
-        return choice.text if choice.end == "finished" else None
+        answer = await make_own_call(request, upstream, encode(body), estimate, expected)
+        entry = request.entry
+        self.spent += self.model_info.bill(entry.usage) if entry.cost is None else entry.cost
+        with suppress(*UNREADABLE):
+            if answer and (choice := dialect.replies.choices(answer)[0]).end == "finished":
+                return choice.text
+        return None
 
     def _has_spare_room(self) -> bool:
         services, limit = self._request.services, self.upstream.settings.max_concurrent
         is_busy = limit is not None and len(self.upstream.state.calls) >= SPARE_SHARE * limit
         return not is_busy and services.in_flight.has_spare_room(services.config)
 
-    def _own_request(self, policy: str) -> RequestContext:
-        request = self._request
-        headers = request.caller.headers.copy()
-        for name in _PER_REQUEST_HEADERS:
-            headers.popall(name, None)
-        headers["Content-Type"] = headers["Accept"] = "application/json"
-        served = {name: getattr(request.entry, name) for name in _COPIED_ENTRY_FIELDS}
-        entry = Entry(time=request.services.clock(), kind=policy, model=self.model, **served)
-        caller = dataclasses.replace(request.caller, headers=headers)
-        return dataclasses.replace(request, caller=caller, entry=entry)
+
+def own_request(served: RequestContext, policy: str, model: str) -> RequestContext:
+    """A request of the proxy's own, on behalf of the one that it has served."""
+    headers = served.caller.headers.copy()
+    for name in _PER_REQUEST_HEADERS:
+        headers.popall(name, None)
+    headers["Content-Type"] = headers["Accept"] = "application/json"
+    copied = {name: getattr(served.entry, name) for name in _COPIED_ENTRY_FIELDS}
+    entry = Entry(time=served.services.clock(), kind=policy, model=model, **copied)
+    caller = dataclasses.replace(served.caller, headers=headers)
+    return dataclasses.replace(served, caller=caller, entry=entry)
+
+
+async def make_own_call(
+    request: RequestContext,
+    upstream: Upstream,
+    body: bytes,
+    estimate: CostEstimate | None,
+    expected: Expected,
+) -> bytes | None:
+    """Books the call against its policy. Returns the reply, or None if there was no answer."""
+    entry = request.entry
+    count_output = request.services.dialects[entry.endpoint].replies.count_output
+    try:
+        with closing(Attempt(request, upstream, entry.model, expected)) as attempt:
+            async with asyncio.timeout(_TIMEOUT_SECONDS):
+                response = await attempt.send(body, estimate, may_retry=False)
+                if response.status != 200:
+                    await attempt.read_error()
+                    return None
+                answer = await attempt.read_whole(count_output)
+        return answer if entry.outcome == "ok" else None
+    except (ApiError, TimeoutError) as error:
+        entry.outcome = error.code if isinstance(error, ApiError) else "upstream_timeout"
+        return None
+    finally:
+        book_as_loss(entry, entry.kind)
+        request.services.recorder.book(entry)

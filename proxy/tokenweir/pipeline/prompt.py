@@ -150,6 +150,7 @@ class Prompt:
                 given.get(headers.IDEMPOTENCY_KEY, "").encode(errors="surrogateescape"),
                 None if retries is None else int(retries != "0"),
                 request.caller.headers,
+                entry.app,
             ),
         )
 

@@ -15,6 +15,7 @@ from tokenweir.limits.reservation import Reserver
 from tokenweir.pipeline.backoffs import Backoffs
 from tokenweir.pipeline.capture import Capture
 from tokenweir.pipeline.jobs import BackgroundJobs
+from tokenweir.pipeline.pinger import Pinger
 from tokenweir.pipeline.singleflight import SingleFlight
 from tokenweir.stores.embedded import EmbeddedStore
 from tokenweir.telemetry.entry import EntrySink, Recorder
@@ -50,9 +51,11 @@ class Services:
         self.recorder = Recorder([self.ledger, self.metrics, self._log, *extra_sinks], clock)
         self.use(config)
         self.jobs = BackgroundJobs(self.metrics, self.health)
+        self.pings = Pinger(self.jobs, clock)
         self.client_timers = ClientTimers(lambda: self.config)
         self._tasks = [
             supervised_task("sweep", self._sweep, self.health),
+            supervised_task("pings", self.pings.run, self.health),
             supervised_task("client timeouts", self.client_timers.run, self.health),
         ]
 

@@ -16,6 +16,7 @@ from tokenweir.pipeline.billing import book_local_answer, book_savings
 from tokenweir.pipeline.context import RequestContext
 from tokenweir.pipeline.fallbacks import Fallbacks
 from tokenweir.pipeline.passthrough import pass_through
+from tokenweir.pipeline.pings import queue_pings
 from tokenweir.pipeline.prompt import Prompt
 from tokenweir.pipeline.response_writer import ResponseWriter
 from tokenweir.pipeline.review import Reviewer
@@ -43,6 +44,7 @@ async def serve_with_policies(request: RequestContext, dialect: Dialect) -> None
     prompt = Prompt(request, dialect, body, await dialect.requests.read(body.fields))
     await prompt.run_policies()
     context, responder = prompt.context, Responder(prompt)
+    services.pings.drop(context.inherited_key)
     if decision := context.ending:
         responder.answer_locally(decision)
     elif context.shared_by:
@@ -189,6 +191,7 @@ class Responder:
         for context, billed in zip((prompt.context, prompt.dry_run), self._bills, strict=True):
             if context and billed:
                 await memory.learn(context, *billed)
+                queue_pings(prompt, context)
         for policy in prompt.context.stopped_policies:
             self._entry.flags += ("bets_stopped",)
             await report_stopped(self._request.services.store, self._entry.app, policy)

@@ -67,7 +67,7 @@ async def explain(simulator: Simulator, line: Line) -> Iterator[str]:
 def _shown(line: Line, prompt: Conversation, profile: Profile) -> Iterator[str]:
     dialect = line.api.requests
     for name, value in dialect.write(prompt, profile).items():
-        if name not in (dialect.messages_field, "instructions", "tools"):
+        if name not in (dialect.messages_field, dialect.instructions_field, "tools"):
             yield f"{name}: {' '.join(encode(value).decode().split())}"
     yield from (f"tool: {tool.name}" for tool in prompt.preamble.tools)
     for message in prompt.sent_messages:

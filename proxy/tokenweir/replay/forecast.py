@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -53,6 +54,14 @@ class Forecast:
         if recorded.reply and not context.ending:
             self._check_values(context, recorded.reply)
             self._count_question(context, recorded.reply)
+
+    async def finish(self) -> None:
+        """The pings after each conversation's last turn are paid for too."""
+        await self._simulator.ping_until(sys.float_info.max)
+        for policy, cost in self._simulator.ping_costs.items():
+            self._sums["cost"] += cost
+            self._saved[policy] -= cost
+            self._acted[policy] += 0
 
     def _check_values(self, context: PolicyContext, reply: Choice) -> None:
         """Counts the values that the reply copied from its prompt, and how many are still sent."""

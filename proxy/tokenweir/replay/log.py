@@ -1,6 +1,7 @@
 """Reads recorded traffic from JSON Lines."""
 
 import gzip
+import re
 import zlib
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import suppress
@@ -12,9 +13,8 @@ from msgspec import Raw
 
 from tokenweir.apis.message_content import MESSAGE_OVERHEAD_TOKENS
 from tokenweir.apis.raw_json import encode, read_field, split_body
-from tokenweir.apis.registry import CHAT, RESPONSES, Dialect, open_dialects
+from tokenweir.apis.registry import CHAT, MESSAGES, RESPONSES, Dialect, open_dialects
 from tokenweir.apis.replies import UNREADABLE
-from tokenweir.apis.requests import USUAL_FIELDS
 from tokenweir.apis.usage import read_usage, read_usage_report
 from tokenweir.http.errors import ApiError, bad_request
 from tokenweir_policies.core.conversation import Choice, Conversation, starts_group, tokens_of
@@ -22,6 +22,8 @@ from tokenweir_policies.core.conversation import Choice, Conversation, starts_gr
 MAX_LINE_BYTES = 64 * 2**20
 _LATEST_SECONDS = 2**33
 _OF_THE_LOG = ("id", "time", "timestamp", "app", "scene", "caller", "expect")
+_ONLY_IN_MESSAGES = ("system", "stop_sequences")
+_MESSAGES_BLOCK = re.compile(rb'"input_schema"\s*:|"type"\s*:\s*"tool_(?:use|result)"')
 Fields = Mapping[str, Raw]
 
 
@@ -83,11 +85,12 @@ class LogReader:
             if self._model is None:
                 raise bad_request("It names no model; give one with --model.")
             fields["model"] = Raw(encode(self._model))
-        api = self._apis[CHAT if "messages" in fields else RESPONSES]
+        api = self._apis[_api_of(row, fields)]
         request = await api.requests.read({n: v for n, v in fields.items() if n not in _OF_THE_LOG})
         if not wrapped and "expect" not in row and ("model" not in row or "id" in row):
             # This line was never a request, so a field that we do not know is a note about it.
-            request.fields = {n: v for n, v in request.fields.items() if n in USUAL_FIELDS}
+            usual = api.requests.usual_fields
+            request.fields = {n: v for n, v in request.fields.items() if n in usual}
         turns = iter([_paired(api, request, row)]) if wrapped else turns_of(request)
         app, scene, caller = (read_field(row, name, str) for name in ("app", "scene", "caller"))
         return Line(
@@ -110,6 +113,17 @@ def turns_of(whole: Conversation, *, or_itself: bool = True) -> Iterator[Recorde
         )
     if or_itself and not starts:
         yield Recorded(whole)
+
+
+def _api_of(row: Fields, fields: Fields) -> str:
+    if "messages" not in fields:
+        return RESPONSES
+    if path := _path(row).partition("?")[0]:
+        return MESSAGES if path.endswith(MESSAGES) else CHAT
+    has_own_fields = not fields.keys().isdisjoint(_ONLY_IN_MESSAGES)
+    is_its_reply = read_field(_inner(row, "response"), "type", str) == "message"
+    has_own_blocks = any(_MESSAGES_BLOCK.search(fields.get(n, b"")) for n in ("tools", "messages"))
+    return MESSAGES if has_own_fields or is_its_reply or has_own_blocks else CHAT
 
 
 def _paired(api: Dialect, request: Conversation, row: Fields) -> Recorded:

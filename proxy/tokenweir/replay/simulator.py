@@ -2,6 +2,7 @@
 
 import time
 import traceback
+from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -17,9 +18,11 @@ from tokenweir_policies.core.policy import PolicyContext, RequestInfo
 from tokenweir_policies.core.records import prefix_digests
 from tokenweir_policies.engine import chain, memory, savings
 from tokenweir_policies.engine.cache_model import SimulatedCache
+from tokenweir_policies.engine.ping_queue import PingQueue, Waiting, pings_of
 
 _SECONDS_PER_REQUEST = 1
 _ANSWERED_SECONDS = 60
+_WAITING_BYTES, _BYTES_PER_TOKEN = 2**30, 8
 
 
 class Outcome(NamedTuple):
@@ -57,6 +60,8 @@ class Simulator:
         self.failures: dict[str, Failure] = {}
         """The first failure of each policy that has raised."""
         self._now, self._cache = time.time(), SimulatedCache()
+        self._pings = PingQueue[PolicyContext](_WAITING_BYTES)
+        self.ping_costs = Counter[str]()
         self._store = EmbeddedStore(
             None,
             max_bytes=round(config.state_mb * 2**20),
@@ -70,7 +75,9 @@ class Simulator:
 
     async def send(self, line: Line, recorded: Recorded) -> Outcome:
         request = recorded.request
-        self._now = now = recorded.time or self._now + _SECONDS_PER_REQUEST
+        now = recorded.time or self._now + _SECONDS_PER_REQUEST
+        await self.ping_until(now)
+        self._now = now
         models = self._models(self.upstreams.serving(request.model), request.model, now)
         whole = prefix_digests(request, len(request.messages)) + request.preamble.digest
         shown = line.api.requests.messages_field, *line.api.requests.preamble_fields
@@ -83,16 +90,30 @@ class Simulator:
             self._store,
             models,
             self,
-            RequestInfo(whole + rest, str(line.scene).encode()),
+            RequestInfo(whole + rest, str(line.scene).encode(), app=self._app or line.app or ""),
             is_dry_run=not models.makes_calls,
         )
         # A log is a sample of a running app, whose model has answered before.
         self._store.touch(context.answered_key, _ANSWERED_SECONDS)
         await self.chain_of(line).run(context)
+        self._pings.drop(context.inherited_key)
         outcome = await self._bill(context, recorded.output_tokens)
         for job in memory.commit(context):
             await job()
+        for policy, pings in pings_of(context):
+            self._pings.add(Waiting(policy, pings, context, _BYTES_PER_TOKEN * request.tokens))
         return outcome
+
+    async def ping_until(self, now: float) -> None:
+        """Makes the pings that fall due by then, and adds them to `ping_costs`."""
+        while waiting := self._pings.take_due(now):
+            pings, context = waiting.pings, waiting.call
+            self._now = context.now = pings.due
+            if await pings.should_ping(self._now):
+                usage = self._cache.input_of(context)._replace(output=pings.expected_usage().output)
+                self.ping_costs[waiting.policy] += (cost := context.model_info.bill(usage))
+                pings.record(self._now, usage, cost)
+                self._pings.add(waiting)
 
     async def _bill(self, context: PolicyContext, output: int) -> Outcome:
         model_info = context.models.model_info_of(context.prompt.model)
@@ -104,7 +125,8 @@ class Simulator:
             usage, cost = Usage(output=output), 0
         else:
             usage = self._cache.input_of(context)._replace(output=output)
-            cost = model_info.bill(usage)
+            cost = model_info.with_lifetime(context.prompt.lifetime).bill(usage)
+            context.model_info = context.model_info.with_lifetime(context.asked_lifetime)
         baseline, saved = savings.saving(context, usage, cost)
         await memory.learn(context, usage, cost, saved)
         for name, decision in context.decisions.items():

@@ -41,6 +41,8 @@ class Profile(NamedTuple):
     cache_lifetime_seconds: float = 0
     can_skip_cache: bool = False
     takes_breakpoints: bool = False
+    longer_cache_lifetime: str = ""
+    min_output_tokens: int = 16
     cap_field: str = "max_tokens"
     streamed_usage: bool = True
     always_searches: bool = False
@@ -62,6 +64,8 @@ class Profile(NamedTuple):
             self.cache_lifetime_seconds,
             self.can_skip_cache,
             self.takes_breakpoints and self.prompt_cache == "automatic",
+            self.longer_cache_lifetime,
+            self.min_output_tokens,
         )
 
 

@@ -144,8 +144,10 @@ async def _may_move_instructions(context: PolicyContext) -> bool:
     """Instructions moved into a message would stay in a history that the vendor stores, so move
     them only for an app that resends its own history."""
     options, key = context.original.options, store_key(context.template, b"resends")
-    if options.has_hidden_history or context.model_info.cache.takes_breakpoints:
-        return not options.is_stored and not options.has_hidden_history
+    if options.has_hidden_history or not options.is_stored:
+        return not options.has_hidden_history
+    if context.model_info.cache.takes_breakpoints:
+        return False
     if context.is_growing:
         context.store.touch(key, context.cache_seconds)
-    return not options.is_stored or context.is_growing or any(await context.read_once([key]))
+    return context.is_growing or any(await context.read_once([key]))

@@ -106,6 +106,7 @@ async def find_places(context: PolicyContext, earlier_cuts: Cuts) -> tuple[list[
             place.last = Sighting(
                 count=1, is_written=is_own_turn and context.model_info.cache.takes_breakpoints
             )
+        place.is_held |= is_own_turn and context.is_kept_warm
         commoner = (p for p in reversed(places[:at]) if p.last.count > place.last.count)
         place.tokens = place.prefix.tokens - next((p.prefix.tokens for p in commoner), 0)
     return places, cuts

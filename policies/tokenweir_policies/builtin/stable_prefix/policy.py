@@ -59,7 +59,7 @@ class StablePrefix(Policy[StablePrefixSettings]):
         layout = _inherited_layout(context) or Layout()
         layout.repeats_closing = True
         # A new layout costs one miss, so a conversation takes it on when it has a miss anyway.
-        may_change = not (context.keeps_setup and context.is_recent)
+        may_change = not (context.keeps_setup and (context.is_recent or context.is_kept_warm))
         if order and not tool_order.is_same_set(order, layout.tools):
             layout.tools = await tool_order.first_order(context, order) if may_change else order
         if dated:

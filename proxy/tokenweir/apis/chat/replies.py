@@ -11,9 +11,8 @@ from tokenweir.apis.chat.requests import read_calls
 from tokenweir.apis.chat.splicer import ChatSplicer
 from tokenweir.apis.chat.streams import ChatStream, from_events, to_events
 from tokenweir.apis.message_content import read_content
-from tokenweir.apis.raw_json import decode_leniently, encode, join_body, read_field, split_object
-from tokenweir.apis.replies import ReplyDialect
-from tokenweir.apis.usage import add_usage
+from tokenweir.apis.raw_json import decode_leniently, encode, join_body, read_field
+from tokenweir.apis.replies import ReplyDialect, with_earlier_usage
 from tokenweir.apis.values import parse
 from tokenweir_policies.core.conversation import Choice, Conversation
 from tokenweir_policies.core.costs import Usage
@@ -62,11 +61,7 @@ class ChatReplies(ReplyDialect):
         return ChatSplicer(tool)
 
     def without_tool(self, reply: bytes, tool: OwnTool, earlier_usage: Sequence[Any]) -> bytes:
-        if not earlier_usage:
-            return reply
-        fields, has_stand_ins = decode_leniently(split_object, reply)
-        usage = add_usage(read_field(fields, "usage", dict), earlier_usage)
-        return join_body({**fields, "usage": usage}, has_stand_ins)
+        return with_earlier_usage(reply, earlier_usage)
 
     def from_events(self, events: bytes) -> bytes:
         return from_events(events)

@@ -7,6 +7,7 @@ from typing import Any
 from tokenweir.apis.message_content import build_message
 from tokenweir.apis.raw_json import encode
 from tokenweir.apis.requests import RequestDialect, own_call_effort, set_field, shared_options
+from tokenweir.apis.thinking import thinking_options
 from tokenweir.apis.values import count_of, mapping, parse_any_number, typed
 from tokenweir.vendors.profiles import CAP_FIELDS, Profile
 from tokenweir_policies.core.conversation import Conversation, Message, Options, ToolCall
@@ -20,7 +21,6 @@ _NEED_THE_MODEL = frozenset(
     "logprobs top_logprobs logit_bias audio prediction web_search_options models grammar "
     "json_schema guided_json guided_regex guided_choice guided_grammar structured_outputs".split()
 )
-_DEFAULT_THINKING_TOKENS = 12_000
 
 
 class ChatDialect(RequestDialect):
@@ -70,7 +70,9 @@ class ChatDialect(RequestDialect):
             choices=choices,
             max_tokens=min(caps, default=None),
             effort=typed(effort, str) or options.effort,
-            thinking_tokens=_thinking_tokens(values),
+            **thinking_options(
+                values, has_effort=bool(values.get("reasoning_effort") or options.effort)
+            ),
             verbosity=typed(values.get("verbosity"), str),
             needs_model=is_special or choices > 1 or values.get("modalities", ["text"]) != ["text"],
         )
@@ -79,7 +81,7 @@ class ChatDialect(RequestDialect):
         self, fields: dict[str, Any], prompt: Conversation, profile: Profile
     ) -> None:
         options, adjusted = prompt.options, prompt.adjusted
-        if "max_tokens" in adjusted and options.max_tokens:
+        if "max_tokens" in adjusted and options.max_tokens is not None:
             for name in CAP_FIELDS:
                 set_field(fields, name, options.max_tokens if name == profile.cap_field else None)
         if "effort" in adjusted:
@@ -93,17 +95,6 @@ class ChatDialect(RequestDialect):
             set_field(fields, "verbosity", options.verbosity)
         if "tool_choice" in adjusted and prompt.preamble.tools:
             fields["tool_choice" if "tools" in fields else "function_call"] = options.tool_choice
-
-
-def _thinking_tokens(values: dict[str, Any]) -> int | None:
-    thinking, reasoning = mapping(values.get("thinking")), mapping(values.get("reasoning"))
-    switches = values.get("enable_thinking"), thinking.get("type"), reasoning.get("enabled")
-    if False in switches or "disabled" in switches:
-        return 0
-    budget = thinking.get("budget_tokens") or values.get("thinking_budget")
-    is_on = any(switches) and "reasoning_effort" not in values and "effort" not in reasoning
-    default = _DEFAULT_THINKING_TOKENS if is_on else None
-    return typed(budget or reasoning.get("max_tokens"), int) or default
 
 
 def read_calls(message: dict[str, Any]) -> tuple[ToolCall, ...]:

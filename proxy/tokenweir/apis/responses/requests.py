@@ -37,6 +37,7 @@ _RESULTS = ("function_call_output", "custom_tool_call_output")
 
 class ResponsesDialect(RequestDialect):
     messages_field = "input"
+    instructions_field = "instructions"
     preamble_fields = ("tools", "text")
     default_options = Options(is_stored=True)
     option_fields = frozenset(_HIDDEN_HISTORY_FIELDS).union(
@@ -71,6 +72,10 @@ class ResponsesDialect(RequestDialect):
                 later_effort=efforts[-1] if efforts else None,
             )
         return _with_inline_tools(request)
+
+    def manages_itself(self, prompt: Conversation) -> bool:
+        keys_its_cache = "prompt_cache_key" in prompt.fields and not prompt.options.is_stored
+        return (keys_its_cache and bool(prompt.preamble.tools)) or super().manages_itself(prompt)
 
     def keep_tools(self, prompt: Conversation, names: Collection[str]) -> Conversation:
         prompt = super().keep_tools(prompt, names)
@@ -167,6 +172,8 @@ class ResponsesDialect(RequestDialect):
         options, adjusted = prompt.options, prompt.adjusted
         if "max_tokens" in adjusted and options.max_tokens:
             fields["max_output_tokens"] = options.max_tokens
+        if "is_stored" in adjusted:
+            fields["store"] = options.is_stored
         if "effort" in adjusted:
             set_field(fields, "reasoning.effort", options.effort)
         if "verbosity" in adjusted:

@@ -1,0 +1,65 @@
+"""Makes the calls that keep a paused conversation in the vendor's cache.
+
+A waiting ping holds a prompt and a credential, so it stays in this process's memory.
+"""
+
+import dataclasses
+import functools
+from typing import NamedTuple
+
+from tokenweir.apis.raw_json import join_body
+from tokenweir.limits.reservation import CostEstimate
+from tokenweir.pipeline.context import RequestContext
+from tokenweir.pipeline.estimates import Expected
+from tokenweir.pipeline.own_calls import make_own_call, own_request
+from tokenweir.pipeline.prompt import Prompt
+from tokenweir.upstreams.upstream import Upstream
+from tokenweir_policies.core.policy import Pings, PolicyContext
+from tokenweir_policies.engine.ping_queue import Waiting, pings_of
+
+_OVERHEAD_BYTES = 8192
+
+
+class _Call(NamedTuple):
+    request: RequestContext
+    upstream: Upstream
+    model: str
+    body: bytes | None
+    """None in shadow, where the ping is only priced."""
+
+
+def queue_pings(prompt: Prompt, context: PolicyContext) -> None:
+    """For a request that the vendor has answered and billed."""
+    for policy, pings in pings_of(context):
+        body, model = None, context.prompt.model
+        if not context.is_dry_run:
+            ping, profile = pings.prompt_for(context.prompt), prompt.upstream.profile(model)
+            body = join_body(
+                prompt.dialect.requests.write(ping, profile), prompt.parsed.has_stand_ins
+            )
+        call = _Call(dataclasses.replace(prompt.request, body=b""), prompt.upstream, model, body)
+        send = functools.partial(_send, call, policy, pings)
+        prompt.request.services.pings.add(
+            Waiting(policy, pings, send, len(body or b"") + _OVERHEAD_BYTES)
+        )
+
+
+async def _send(call: _Call, policy: str, pings: Pings) -> bool:
+    """False if no more should follow."""
+    request = own_request(call.request, policy, call.model)
+    entry, services = request.entry, request.services
+    if not request.caller.is_still_admitted() or not await pings.should_ping(entry.time):
+        return False
+    prices, usage = call.upstream.model_info(call.model, entry.time), pings.expected_usage()
+    if call.body is None:
+        entry.shadow_saved = {policy: -prices.bill(usage)}
+        pings.record(entry.time, usage, prices.bill(usage))
+        services.recorder.book(entry)
+        return True
+    has_limits = request.caller.has_spend_limits
+    estimate = CostEstimate(prices, usage.input, usage.output) if has_limits else None
+    expected = Expected(lambda: usage, usage.output)
+    if await make_own_call(request, call.upstream, call.body, estimate, expected) is None:
+        return False
+    pings.record(entry.time, entry.usage, entry.cost or 0)
+    return True

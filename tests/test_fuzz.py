@@ -10,7 +10,8 @@ import pytest
 from aiohttp import web
 
 from tests.support import model
-from tests.support.messages import calling, chat, orders, result, tool, user
+from tests.support.claude import as_messages
+from tests.support.messages import calling, chat, orders, prose, result, system, tool, user
 from tests.support.vendor import DONE, USAGE, completion, event
 from tokenweir.config.model import Config
 from tokenweir.http.errors import ApiError
@@ -101,7 +102,17 @@ CASES = {
         (message := model.message_of({"type": "text", "text": "A77777"}, CALL)),
         model.message_events(message),
     ),
-    "relayed": ("messages", CHAT, message, model.message_events(message)),
+    "messages": (
+        "messages",
+        as_messages(
+            [system(prose(1, 1200)), user("List them."), calling("f"), result(orders(20))],
+            [tool("f"), tool("g")],
+            output_config={"effort": "high", "format": {"schema": {"type": "object"}}},
+        ),
+        message,
+        model.message_events(message),
+    ),
+    "relayed": ("completions", CHAT, completion(), [{"choices": [], "usage": USAGE}]),
 }
 
 
@@ -142,6 +153,7 @@ async def test_no_request_or_reply_crashes_the_proxy(start_proxy, vendor, caplog
         "dedupe": "off",
         "json_guard": {"stop_retries": "never", "buffer_streams": True},
         "tools": {"allow": ["f*"]},
+        "keep_warm": {"minutes": 9},
     }
     app = {
         "preset": "support",
@@ -186,7 +198,10 @@ async def test_no_line_crashes_a_replay_or_a_policy():
     lines = [json.dumps(damaged(rng.choice(rows), rng)) for _ in range(3 * ROUNDS)]
     text = "\n".join(spliced(line, rng) if rng.random() < 0.2 else line for line in lines)
     upstream = {"base_url": "http://127.0.0.1", "cheap_model": "cheap", "prompt_cache": "markers"}
-    app = {"preset": "support", "policies": {"tools": {"allow": ["f*"]}}}
+    app = {
+        "preset": "support",
+        "policies": {"tools": {"allow": ["f*"]}, "keep_warm": {"minutes": 9}},
+    }
     config = Config(upstreams={"u": upstream}, apps={"default": app})
     chain = config.chain_for("default")
     assert set(chain.modes.values()) == {"enforce"}

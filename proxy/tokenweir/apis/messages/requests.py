@@ -29,7 +29,7 @@ from tokenweir_policies.core.conversation import (
 from tokenweir_policies.core.memo import Memo
 
 _SYSTEM, _AFTER_RESULTS = b'{"role":"(system)","content":', b'{"role":"(after results)","content":'
-_VIEW_ROLES = {"(system)": "system", "(after results)": "user"}
+_ROLES = {"user": "user", "(after results)": "user", "assistant": "assistant"}
 _HOLDS_RESULTS = re.compile(rb'"type"\s*:\s*"tool_result"')
 _EDITS_HISTORY = ("context_management", "compaction")
 _TOOL_CHOICES: dict[Any, Any] = {"any": "required", "tool": "required", "none": "none"}
@@ -118,8 +118,8 @@ class MessagesDialect(RequestDialect):
         if mapping(fields).get("type") == "tool_result":
             call_id = str(fields.get("tool_use_id"))
             return build_message(raw, "tool", fields.get("content"), call_id=call_id)
-        if mapping(fields).get("role") not in ("user", "assistant", "system", *_VIEW_ROLES):
-            raise TypeError("it must be an object whose `role` is user, assistant or system")
+        if not isinstance(mapping(fields).get("role"), str):
+            raise TypeError("it must be an object with a `role`")
         content = fields.get("content")
         blocks = list(map(mapping, typed(content, list) or ()))
         if calls := read_calls(blocks):
@@ -127,7 +127,7 @@ class MessagesDialect(RequestDialect):
         is_signed = any(
             block.get("signature") or block.get("type") == "redacted_thinking" for block in blocks
         )
-        role = _VIEW_ROLES.get(fields["role"], fields["role"])
+        role = _ROLES.get(fields["role"], "system")
         message = build_message(
             raw, role, content, calls=calls, has_reasoning=is_signed, is_signed=is_signed
         )

@@ -214,7 +214,7 @@ async def test_our_errors_have_anthropics_shape(start):
         "billing_error",
     )
     body = as_messages([RULES, user("Why?")])
-    body["messages"].append({"role": "robot"})
+    body["messages"].append({"content": "No role."})
     error = (await (await proxy.client.post("/v1/messages", json=body)).json())["error"]
     assert (error["type"], error["param"]) == ("invalid_request_error", "messages[1]")
 

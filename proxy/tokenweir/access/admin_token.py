@@ -10,7 +10,8 @@ from pathlib import Path
 
 from aiohttp import web
 
-from tokenweir.access.callers import SESSION_COOKIE, key_hash, sha256, without_bearer
+from tokenweir.access.callers import SESSION_COOKIE
+from tokenweir.access.keys import key_hash, sha256, without_bearer
 from tokenweir.config.loader import ConfigError
 from tokenweir.config.model import Config
 from tokenweir.util.private_files import setting_up, write_privately

@@ -1,6 +1,5 @@
 """Who is calling: which app, and with whose key."""
 
-import hashlib
 import ipaddress
 import re
 from dataclasses import dataclass, replace
@@ -9,15 +8,19 @@ from fnmatch import fnmatchcase
 from aiohttp import web
 from multidict import CIMultiDict
 
+from tokenweir.access.keys import KeyRing, invalid_key, sha256
+from tokenweir.access.people import People, Person
 from tokenweir.config.model import DEFAULT_APP, AppSettings, Config
 from tokenweir.config.money import Budget
+from tokenweir.config.upstream import UpstreamSettings
 from tokenweir.http import headers
 from tokenweir.http.errors import ApiError
+from tokenweir.telemetry.entry import Entry
 from tokenweir_policies.engine.chain import Chain
 
-HASHED = "sha256:"
 SESSION_COOKIE = "tokenweir_admin"
 _SESSION_COOKIE = re.compile(rf"\b{SESSION_COOKIE}=[^;]*;? *")
+_SEND_A_KEY = "Send an app key of this proxy as the API key."
 _SAFE_HEADERS = ("content-type", "accept", "user-agent", "traceparent")
 # These separate one key's projects, which must not share stored text either.
 _SCOPE_HEADERS = (*headers.CREDENTIALS, "openai-organization", "openai-project")
@@ -28,10 +31,15 @@ class App:
     name: str
     settings: AppSettings
     budgets: list[Budget]
+    people: People
     alert_tokens: int
     holdout_percent: float
     chain: Chain
     scenes: dict[str, Chain]
+
+    @property
+    def title(self) -> str:
+        return f"the app `{self.name}`"
 
     @property
     def has_spend_limits(self) -> bool:
@@ -56,10 +64,42 @@ class Caller:
     scope: bytes
     """A hash of the app and the credential."""
     headers: CIMultiDict[str]
+    keys: KeyRing
+    key_hash: str | None = None
+    """Of the app key or issued key that admitted the caller."""
+    person: Person | None = None
+    """Set for the holder of an issued key, and for everyone in an app with `per_user`."""
+
+    @property
+    def budgets(self) -> list[Budget]:
+        return self.person.budgets + self.app.budgets if self.person else self.app.budgets
 
     @property
     def has_spend_limits(self) -> bool:
-        return self.app.has_spend_limits
+        """Whether a call must come with an estimate."""
+        if self.app.has_spend_limits:
+            return True
+        if (person := self.person) is None:
+            return False
+        limits = person.limits
+        return bool(person.budgets or limits.tokens_per_minute or limits.max_input_tokens)
+
+    def is_still_admitted(self) -> bool:
+        """False once the key is revoked or expired, or a reload has removed it or its app."""
+        return self.keys.admits(self.app.name, self.key_hash)
+
+    def may_reach(self, upstream: UpstreamSettings) -> bool:
+        return self.key_hash is not None or upstream.api_key is None
+
+    def check_may_reach(self, name: str, upstream: UpstreamSettings) -> None:
+        if not self.may_reach(upstream):
+            raise invalid_key(f"The proxy holds the key of the upstream `{name}`. {_SEND_A_KEY}")
+
+    def book_person_on(self, entry: Entry) -> None:
+        if person := self.person:
+            entry.named_by, entry.allowance = person.named_by, person.name
+            if person.named_by == "key":
+                entry.end_user = person.name
 
     def for_another_vendor(self) -> "Caller":
         """Drops most headers, since any might hold a secret meant for the first vendor."""
@@ -68,15 +108,13 @@ class Caller:
 
 
 class Access:
-    def __init__(self, config: Config) -> None:
-        self.apps = {name: _build_app(config, name) for name in (DEFAULT_APP, *config.apps)}
-        self._default = self.apps[config.default_app]
-        self._by_key = {
-            key_hash(key.get_secret_value()): self.apps[name]
-            for name, app in config.apps.items()
-            for key in app.keys
-        }
-        self._holds_vendor_key = any(upstream.api_key for upstream in config.upstreams.values())
+    def __init__(self, config: Config, keys: KeyRing | None = None) -> None:
+        budgets = config.budgets()
+        self.apps = {n: _build_app(config, n, budgets) for n in (DEFAULT_APP, *config.apps)}
+        self._default, self._keys = self.apps[config.default_app], keys or KeyRing(config)
+        upstreams = config.upstreams.values()
+        self._holds_vendor_key = any(each.api_key for each in upstreams)
+        self._forwards_keys = any(each.models and not each.api_key for each in upstreams)
         self._trusted = config.trusted_proxies
 
     def admit(self, request: web.BaseRequest, app_name: str | None) -> Caller:
@@ -85,25 +123,34 @@ class Access:
         if app is None:
             raise ApiError(404, "app_not_found", f"There is no app named `{app_name}`.")
         given = [request.headers.get(name, "") for name in _SCOPE_HEADERS]
-        owner = self._owner(given[: len(headers.CREDENTIALS)]) if self._by_key else None
-        forwarded = headers.passed_on(request.headers)
+        credentials = [
+            each
+            for name in headers.CREDENTIALS
+            for each in request.headers.getall(name, ())
+            if each
+        ]
+        forwarded, digest, person = headers.passed_on(request.headers), None, None
         if "cookie" in forwarded:
             _drop_session_cookie(forwarded)
-        if owner is not None:
-            if app_name is not None and owner is not app:
+        if found := self._keys.find(credentials, request.query_string):
+            digest, grant = found
+            if app_name not in (None, grant.app):
                 raise ApiError(403, "wrong_app", f"This key is not for the app `{app_name}`.")
-            app = owner
+            app = self.apps[grant.app]
+            person = None if grant.user is None else app.people.person("key", grant.user)
             for name in _SCOPE_HEADERS:
                 forwarded.popall(name, None)
-        elif app.settings.keys or self._holds_vendor_key:
-            raise ApiError(401, "invalid_api_key", "Send an app key of this proxy as the API key.")
+        elif not self._keys.admits(app.name, None) or (
+            self._holds_vendor_key and not (credentials and self._forwards_keys)
+        ):
+            raise invalid_key(_SEND_A_KEY)
         if (allowed := app.settings.addresses) is not None:
             client = self._client_address(request)
             if client is None or not any(client in network for network in allowed):
                 message = f"The app `{app.name}` may not be used from this address."
                 raise ApiError(403, "address_not_allowed", message)
         identity = "\n".join([app.name, request.query_string, *given])
-        return Caller(app, sha256(identity), forwarded)
+        return Caller(app, sha256(identity), forwarded, self._keys, digest, person)
 
     def _client_address(
         self, request: web.BaseRequest
@@ -120,22 +167,6 @@ class Access:
                 break
         return address
 
-    def _owner(self, credentials: list[str]) -> App | None:
-        for credential in filter(None, credentials):
-            if app := self._by_key.get(sha256(without_bearer(credential)).hex()):
-                return app
-        return None
-
-
-def key_hash(configured: str) -> str:
-    if configured.startswith(HASHED):
-        return configured.removeprefix(HASHED).lower()
-    return sha256(configured).hex()
-
-
-def without_bearer(credential: str) -> str:
-    return credential[7:].strip() if credential[:7].lower() == "bearer " else credential
-
 
 def _drop_session_cookie(forwarded: CIMultiDict[str]) -> None:
     """A browser that has signed in sends it to every path, and no vendor may see it."""
@@ -144,17 +175,14 @@ def _drop_session_cookie(forwarded: CIMultiDict[str]) -> None:
             forwarded.add("Cookie", others)
 
 
-def sha256(text: str) -> bytes:
-    return hashlib.sha256(text.encode(errors="surrogateescape")).digest()
-
-
-def _build_app(config: Config, name: str) -> App:
+def _build_app(config: Config, name: str, budgets: list[Budget]) -> App:
     settings = config.apps.get(name) or AppSettings()
     owners, own_share = (("app", name), ("team", settings.team)), settings.holdout_percent
     return App(
         name,
         settings,
-        [budget for budget in config.budgets() if budget[:2] in owners],
+        [budget for budget in budgets if budget[:2] in owners],
+        People(config, name),
         alert_tokens=config.alert_tokens_for(name),
         holdout_percent=config.holdout_percent if own_share is None else own_share,
         chain=config.chain_for(name),

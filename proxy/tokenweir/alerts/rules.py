@@ -6,12 +6,14 @@ from datetime import timedelta
 from operator import itemgetter
 from typing import Any
 
+from tokenweir.access.people import People
 from tokenweir.alerts.model import Finding, Severity
 from tokenweir.config.money import Budget
 from tokenweir.ledger.days import SLOT_SECONDS, day_of, start_of
 from tokenweir.reports.cost_changes import Measure, day_before, drivers, same_hours, source_name
 from tokenweir.reports.queries import Queries, Row
 from tokenweir.reports.selection import Selection
+from tokenweir.util.labels import some_of
 from tokenweir_policies.core.costs import NANOS_PER_USD
 from tokenweir_policies.engine.registry import MAY_COST_MORE
 
@@ -35,6 +37,7 @@ class Rules:
             *self._daily_rises(),
             *self._spikes(recent_rows),
             *self._budgets(budgets),
+            *self._spent_allowances(),
             *self._losing_policies(),
         ]
 
@@ -154,6 +157,32 @@ class Rules:
             yield _finding(
                 max(rows, key=lambda row: row["cost"]), "budget", subject, severity, summary
             )
+
+    def _spent_allowances(self) -> Iterator[Finding]:
+        """One finding for an app and period, however many people it is about."""
+        for app in [name for name, each in self._config.apps.items() if each.per_user]:
+            people = People(self._config, app)
+            for period in sorted({budget.period for budget in people.budgets}):
+                lowest = min(b.nanos for b in people.budgets if b.period == period)
+                rows = self._queries.spent_by_people(app, period, self._today, max(1, lowest))
+                names = [
+                    f'"{name or "(none)"}"'
+                    for named_by, name, spent in sorted(rows, key=lambda row: -row[2])
+                    for budget in people.person(named_by, name).budgets
+                    if budget.period == period and spent >= budget.nanos
+                ]
+                if names:
+                    first = self._today if period == "daily" else self._today.replace(day=1)
+                    where = {"app": app}
+                    sources = self._queries.totals(
+                        Selection(first, self._today, where), ("app", "scene", "model")
+                    )
+                    summary = (
+                        f"People who have spent their {period} budget: {some_of(names)}. "
+                        "Most of the app's spend was"
+                    )
+                    top, subject = max(sources, key=lambda r: r["cost"]), f"{app}:{period}:{first}"
+                    yield _finding(top, "budget", f"users:{subject}", "warning", summary)
 
     def _losing_policies(self) -> Iterator[Finding]:
         selection = Selection(day_before(self._today), self._today)

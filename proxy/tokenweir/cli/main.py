@@ -1,18 +1,16 @@
 """The `tokenweir` command. Heavy imports wait until a command needs them."""
 
 import json
-import secrets
 import signal
 import time
 from collections.abc import Coroutine
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal, NoReturn, TypeVar
+from typing import Annotated, Literal, TypeVar
 
 import typer
 
-if TYPE_CHECKING:
-    from tokenweir.config.file import ConfigFile
-    from tokenweir.config.model import Config
+from tokenweir.cli.common import ConfigPath, chosen, fail, load, open_config
+from tokenweir.cli.keys import keys
 
 T = TypeVar("T")
 
@@ -23,13 +21,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-keys = typer.Typer(help="App keys.", no_args_is_help=True)
 app.add_typer(keys, name="keys")
 
-ConfigPath = Annotated[
-    Path | None,
-    typer.Option("--config", help="Settings. By default ./config.yaml, else the built-in ones."),
-]
 AsApp = Annotated[str | None, typer.Option("--app", help="With this app's policies.")]
 Port = Annotated[int, typer.Option(min=0, max=65535, help="Port to listen on.")]
 
@@ -63,9 +56,9 @@ def serve(
 ) -> None:
     """Run the proxy."""
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until the server can reload
-    source = _source(config_file, upstream, cheap_model)
+    source = open_config(config_file, upstream, cheap_model)
     if workers > 1 and source.current.redis_url is None:
-        _fail("--workers needs Redis, or each worker would count budgets separately; set redis_url")
+        fail("--workers needs Redis, or each worker would count budgets separately; set redis_url")
     from tokenweir.server.data_dir_lock import holding_data_dir
     from tokenweir.server.errors import StartError
     from tokenweir.server.workers import Supervisor, bind
@@ -83,7 +76,7 @@ def serve(
             elif not Supervisor(work, listener, source).run(workers):
                 raise typer.Exit(1)
     except StartError as error:
-        _fail(str(error))
+        fail(str(error))
 
 
 @app.command()
@@ -106,29 +99,25 @@ def init(
                 hint.encode() + files("tokenweir.config").joinpath("starter.yaml").read_bytes()
             )
     except FileExistsError:
-        _fail(f"{config_file} exists, and is left as it is. For completion, start it with:\n{hint}")
+        fail(f"{config_file} exists, and is left as it is. For completion, start it with:\n{hint}")
     except OSError as error:
-        _fail(f"cannot write {error.filename}: {error.strerror}")
+        fail(f"cannot write {error.filename}: {error.strerror}")
     typer.echo(f"Wrote {config_file} and {schema_file}.")
 
 
-@keys.command("new")
-def new_key() -> None:
-    """Make an app key, and print it with the hash that goes in the config."""
-    from tokenweir.access.callers import HASHED, key_hash
-
-    key = f"tw-{secrets.token_urlsafe(32)}"
-    typer.echo(f"Give the app this key. It is not stored anywhere:\n\n  {key}\n")
-    typer.echo(f'Add this to the app in the config:\n\n  keys: ["{HASHED}{key_hash(key)}"]')
-
-
 @app.command()
-def check(config_file: ConfigPath = None) -> None:
+def check(
+    config_file: ConfigPath = None,
+    only_app: Annotated[str | None, typer.Option("--app", help="Show only this app.")] = None,
+) -> None:
     """Check the settings, and show what they would do."""
-    config = _load(config_file)
-    from tokenweir.server.config_summary import describe, unpriced_models
+    config = load(config_file)
+    from tokenweir.server.config_summary import describe, describe_app, unpriced_models
 
-    typer.echo(f"{_chosen(config_file) or 'The built-in config'} is valid.\n{describe(config)}")
+    if only_app not in (None, config.default_app, *config.apps):
+        fail(f"the config has no app named `{only_app}`")
+    summary = describe_app(config, only_app) if only_app else describe(config)
+    typer.echo(f"{chosen(config_file) or 'The built-in config'} is valid.\n{summary}")
     if advice := unpriced_models(config):
         typer.echo(advice)
 
@@ -145,7 +134,7 @@ def demo(port: Port = 8080) -> None:
     try:
         uvloop.run(run_demo(bind("127.0.0.1", port)))
     except StartError as error:
-        _fail(str(error))
+        fail(str(error))
 
 
 @app.command()
@@ -153,7 +142,7 @@ def report(
     config_file: ConfigPath = None,
     by: Annotated[
         list[str] | None,
-        typer.Option(help="Any of day, month, team, app, scene, model, session, policy."),
+        typer.Option(help="Any of day, month, team, app, scene, model, user, session, policy."),
     ] = None,
     first: Annotated[str | None, typer.Option("--from", help="First day: 2027-01-01.")] = None,
     last: Annotated[str | None, typer.Option("--to", help="Last day.")] = None,
@@ -163,7 +152,7 @@ def report(
     kind: Annotated[Literal["table", "csv", "json"], typer.Option("--format")] = "table",
 ) -> None:
     """Print what was spent and saved. By default, this month so far, by app."""
-    config = _load(config_file)
+    config = load(config_file)
     from tokenweir.ledger import LedgerError
     from tokenweir.ledger.days import day_of
     from tokenweir.reports import formats
@@ -178,7 +167,7 @@ def report(
         with open_ledger(config) as queries:
             figures = build_report(queries, selection, groups)
     except (SelectionError, LedgerError) as error:
-        _fail(str(error))
+        fail(str(error))
     if kind == "table":
         title = f"Spend from {selection.first} to {selection.last}, {config.timezone}"
         typer.echo(formats.as_table(figures, title), nl=False)
@@ -203,19 +192,19 @@ def replay(
     yes: Annotated[bool, typer.Option("--yes", help="With --live, do not ask first.")] = False,
 ) -> None:
     """Forecast what the policies would save on recorded traffic."""
-    config = _load(config_file)
+    config = load(config_file)
     from tokenweir.cli import replay as commands
 
     if live:
         if compare or kind == "html":
-            _fail("--live takes one config, and --format table or json")
+            fail("--live takes one config, and --format table or json")
         if not _run(commands.check_live(log, config, only_app, model, kind, yes)):
             raise typer.Exit(1)
         return
-    configs = {str(_chosen(config_file) or "built-in"): config}
+    configs = {str(chosen(config_file) or "built-in"): config}
     if compare:
         name = f"{compare} " if str(compare) in configs else str(compare)
-        configs[name] = _load(compare)
+        configs[name] = load(compare)
     typer.echo(_run(commands.forecast(log, configs, only_app, model, kind)), nl=False)
 
 
@@ -227,7 +216,7 @@ def explain(
     scene: Annotated[str | None, typer.Option(help="In this scene.")] = None,
 ) -> None:
     """Show what each policy would do to one request, and why. Nothing is sent."""
-    config = _load(config_file)
+    config = load(config_file)
     from tokenweir.cli import replay as commands
 
     typer.echo(_run(commands.explain_file(request, config, only_app, scene)))
@@ -244,32 +233,6 @@ def _run(work: Coroutine[None, None, T]) -> T:
     try:
         return asyncio.run(work)
     except ApiError as error:
-        _fail(printable(str(error)))
+        fail(printable(str(error)))
     except OSError as error:
-        _fail(f"cannot read {error.filename}: {error.strerror}")
-
-
-def _chosen(config_file: Path | None) -> Path | None:
-    default = Path("config.yaml")
-    return config_file or (default if default.exists() else None)
-
-
-def _load(file: Path | None) -> "Config":
-    return _source(file).current
-
-
-def _source(
-    file: Path | None, upstream: str | None = None, cheap: str | None = None
-) -> "ConfigFile":
-    from tokenweir.config.file import ConfigFile
-    from tokenweir.config.loader import ConfigError
-
-    try:
-        return ConfigFile(_chosen(file), upstream, cheap)
-    except ConfigError as error:
-        _fail(str(error))
-
-
-def _fail(message: str) -> NoReturn:
-    typer.echo(message, err=True)
-    raise typer.Exit(1)
+        fail(f"cannot read {error.filename}: {error.strerror}")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field, SecretStr, create_model, model_validator
 
@@ -16,7 +16,8 @@ from tokenweir.config.fields import (
     url_with,
 )
 from tokenweir.config.limits import Deadline, LimitSettings, Network
-from tokenweir.config.money import USD, Budget, BudgetSettings, Currency, Period, PriceSettings
+from tokenweir.config.money import USD, Budget, BudgetSettings, Currency, Owner, PriceSettings
+from tokenweir.config.people import PerUserSettings
 from tokenweir.config.presets import PRESETS
 from tokenweir.config.upstream import Seconds, UpstreamSettings
 from tokenweir_policies.core.policy import Mode, PolicySettings, Settings, UserSpan
@@ -55,6 +56,8 @@ class AppSettings(Settings):
     """The team that pays for this app."""
     keys: list[Secret] = Field(default_factory=list)
     """Keys that this app calls with, in plain text or as `sha256:HEX`. They are never forwarded."""
+    issued_keys: bool = False
+    """Accepts the keys that `tokenweir keys new` issues to people. The app then needs a key."""
     models: list[str] | None = None
     """Names or patterns of the only models that the app may ask for."""
     addresses: list[Network] | None = None
@@ -65,6 +68,8 @@ class AppSettings(Settings):
     """What this app may spend."""
     limits: LimitSettings = LimitSettings()
     """The app's rate and size limits."""
+    per_user: PerUserSettings | None = None
+    """A budget and limits for each person, beside the app's own."""
     deadline: Deadline | None = None
     """How long the app's users wait for a model's reply."""
     holdout_percent: float | None = Field(default=None, ge=0, le=100)
@@ -155,6 +160,12 @@ class Config(Settings):
             for key in app.keys:
                 if owners.setdefault(key.get_secret_value(), name) != name:
                     raise SettingError(("apps", name, "keys"), "give each app keys of its own")
+            if app.per_user and app.per_user.overrides and not app.issued_keys:
+                raise SettingError(
+                    ("apps", name, "per_user", "overrides"),
+                    "these apply only to issued keys, since a caller can give any name; "
+                    "set `issued_keys: true`",
+                )
         servers: dict[str, str] = {}
         for name, upstream in self.upstreams.items():
             for pattern in upstream.models:
@@ -163,11 +174,11 @@ class Config(Settings):
                         ("upstreams", name, "models"),
                         f"`{pattern}` already goes to {first}; list the models that go here",
                     )
-            if upstream.api_key and not owners:
+            if upstream.api_key and not (owners or self.issues_keys):
                 raise SettingError(
                     ("upstreams", name, "api_key"),
-                    "anyone who reaches the proxy could spend this key; add an app with `keys`, "
-                    "or remove api_key to forward each caller's own",
+                    "anyone who reaches the proxy could spend this key; add an app with `keys` "
+                    "or `issued_keys`, or remove api_key to forward each caller's own",
                 )
             if (failover := upstream.failover) and failover.upstream not in (None, *self.upstreams):
                 location = "upstreams", name, "failover", "upstream"
@@ -201,16 +212,20 @@ class Config(Settings):
                 raise SettingError((*location, name), str(error)) from None
 
     def budgets(self) -> list[Budget]:
-        owners: list[tuple[Literal["app", "team"], str, BudgetSettings | None]] = [
+        owners: list[tuple[Owner, str, BudgetSettings | None]] = [
             *(("app", name, app.budget) for name, app in self.apps.items()),
             *(("team", name, team.budget) for name, team in self.teams.items()),
         ]
         return [
-            Budget(owner, name, period, nanos, settings)
+            budget
             for owner, name, settings in owners
-            for period in get_args(Period)
-            if settings and (nanos := settings.nanos(period, self.currency)) is not None
+            if settings
+            for budget in settings.of(owner, name, self.currency)
         ]
+
+    @property
+    def issues_keys(self) -> bool:
+        return any(app.issued_keys for app in self.apps.values())
 
     def alert_tokens_for(self, app: str) -> int:
         settings = self.apps.get(app) or AppSettings()

@@ -9,6 +9,8 @@ from tokenweir_policies.core.costs import NANOS_PER_USD, Price
 from tokenweir_policies.core.policy import Settings
 
 Period = Literal["daily", "monthly"]
+PERIODS: tuple[Period, ...] = "daily", "monthly"
+Owner = Literal["app", "team", "user"]
 
 
 class Currency(Settings):
@@ -62,13 +64,22 @@ class BudgetSettings(Settings):
             (round(each * NANOS_PER_USD) for each in given if each is not None), default=None
         )
 
+    def of(self, owner: Owner, name: str, currency: Currency) -> list["Budget"]:
+        return [
+            Budget(owner, name, period, nanos, self)
+            for period in PERIODS
+            if (nanos := self.nanos(period, currency)) is not None
+        ]
+
 
 class Budget(NamedTuple):
-    owner: Literal["app", "team"]
+    owner: Owner
     name: str
     period: Period
     nanos: int
     settings: BudgetSettings
+    title: str = ""
+    """Describes a person, whose `name` is only an id."""
 
     def __str__(self) -> str:
-        return f"the {self.period} budget of the {self.owner} `{self.name}`"
+        return f"the {self.period} budget of " + (self.title or f"the {self.owner} `{self.name}`")

@@ -12,12 +12,16 @@ SAVED = istr("x-tokenweir-saved-usd")
 FLAGS = istr("x-tokenweir-flags")
 SCENE = istr("x-tokenweir-scene")
 SESSION = istr("x-tokenweir-session")
+USER = istr("x-tokenweir-user")
 SKIP = istr("x-tokenweir-skip")
 IDEMPOTENCY_KEY = istr("idempotency-key")
 RETRY_COUNT = istr("x-stainless-retry-count")
 SHOULD_RETRY = istr("x-should-retry")
 
 CREDENTIALS = ("authorization", "api-key", "x-api-key", "x-goog-api-key")
+
+# Ours wins. The others are what Claude Code, Codex and opencode send.
+_SESSIONS = SESSION, *map(istr, ("x-claude-code-session-id", "session-id", "x-session-id"))
 
 _OWN_PREFIX = "x-tokenweir-"
 _HOP_BY_HOP = frozenset(
@@ -45,6 +49,10 @@ def passed_on(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:
     if headers.get("content-encoding", "").lower() in _DECODED:
         del kept["content-encoding"]
     return kept
+
+
+def session_of(headers: CIMultiDictProxy[str]) -> str | None:
+    return text_of(next(filter(None, map(headers.get, _SESSIONS)), None))
 
 
 def text_of(value: str | None) -> str | None:

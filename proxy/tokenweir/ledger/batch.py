@@ -10,7 +10,8 @@ from typing import Any
 import msgspec
 
 from tokenweir.config.model import Config
-from tokenweir.ledger.columns import FIRST_WIDTH, REQUEST_COLUMNS, TOTALS
+from tokenweir.config.people import MAX_NAMES
+from tokenweir.ledger.columns import FIRST_WIDTH, REQUEST_COLUMNS, TOTALS, USER
 from tokenweir.ledger.days import SLOT_SECONDS, day_of
 from tokenweir.telemetry.entry import Entry
 from tokenweir.util.json_output import dump_json
@@ -53,6 +54,11 @@ class Batch(msgspec.Struct):
             for key, values in totals.items():
                 self.add(table, key, values)
 
+    def add_months(self) -> None:
+        """Derives the monthly totals. Call it once, just before the batch is written."""
+        for key, values in self.totals.get("daily_groups", {}).items():
+            self.add("monthly_groups", (key[0], str(key[1])[:7], *key[2:]), values)
+
 
 class BatchBuilder:
     """Turns entries into a batch. Totals keep a limited number of names per app and day."""
@@ -60,6 +66,7 @@ class BatchBuilder:
     def __init__(self, config: Config) -> None:
         self.config = config
         self._names = functools.lru_cache(4096)(lambda *_: BoundedNames(_MAX_NAMES_A_DAY))
+        self._users: dict[str, defaultdict[str, BoundedNames]] = {}
 
     def enter(self, batch: Batch, entries: Iterable[Entry], *, with_rows: bool = True) -> None:
         groups = defaultdict[tuple[Any, ...], list[Entry]](list)
@@ -77,6 +84,24 @@ class BatchBuilder:
             if with_rows:
                 batch.rows += [_row(entry, source, money) for entry in group]
             self._add_totals(batch, group, int(slot), source, money, 0 if with_rows else len(group))
+            self._add_people(batch, group, (day, app, team or ""), money)
+
+    def _add_people(
+        self, batch: Batch, group: list[Entry], source: tuple[str, str, str], money: Key
+    ) -> None:
+        day, app, _ = source
+        if day not in self._users:
+            self._users = {each: self._users[each] for each in sorted(self._users)[-1:]}
+            self._users[day] = defaultdict(lambda: BoundedNames(MAX_NAMES))
+        labels, people = self._users[day][app], defaultdict[Key, list[Row]](list)
+        for e in group:
+            # Budgets are restored from these totals, so an allowance always keeps its name.
+            if (name := e.allowance) is None:
+                name = labels.get(e.end_user) if e.end_user else ""
+            people[name, e.named_by].append(_group_values(e))
+        for person, rows in people.items():
+            sums = rows[0] if len(rows) == 1 else [sum(c) for c in zip(*rows, strict=True)]
+            batch.add("daily_groups", (USER, *source, *person, *money), sums)
 
     def _model_name(self, day: str, app: str, model: str, group: list[Entry]) -> str:
         """A name that only the proxy has answered may be made up, so those have their own limit."""
@@ -137,6 +162,15 @@ def _add_policies(batch: Batch, group: list[Entry], key: Key) -> int:
     for policy, values in sums.items():
         batch.add("daily_policies", (*key, policy), values)
     return sum(values[2] for values in sums.values())
+
+
+def _group_values(e: Entry) -> tuple[int, ...]:
+    usage, cost = e.usage, e.cost
+    return (
+        *(int(e.kind == "request"), int(cost is None), int(e.is_estimated)),
+        *(usage.input, usage.cached, usage.output),
+        *(cost or 0, e.baseline or 0, sum(e.shadow_saved.values())),
+    )
 
 
 def _cohort_values(entry: Entry) -> tuple[int, ...]:

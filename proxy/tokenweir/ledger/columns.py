@@ -23,6 +23,13 @@ REQUEST_COLUMNS = (
 FIRST_WIDTH = REQUEST_COLUMNS.index("details") + 1
 
 _SOURCE = "day app team scene model"
+_GROUP = "app team name named_by currency rate"
+_GROUP_MEASURES = (
+    "requests unpriced estimated input_tokens cached_tokens output_tokens cost baseline "
+    "shadow_saved"
+)
+USER = "user"
+"""A `dimension` of the `…_groups` tables, which hold what has too many names for `daily`."""
 TOTALS = {
     "daily": _totals(
         f"{_SOURCE} currency rate",
@@ -38,4 +45,7 @@ TOTALS = {
         "slot app scene model tool",
         "requests tokens cost parse_failures vendor_errors oversized max_tokens",
     ),
+    "daily_groups": _totals(f"dimension day {_GROUP}", _GROUP_MEASURES),
+    # The same by month, so that a month's figures read one row for each name.
+    "monthly_groups": _totals(f"dimension month {_GROUP}", _GROUP_MEASURES),
 }

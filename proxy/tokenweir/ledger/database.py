@@ -127,6 +127,7 @@ class Database:
                 del fresh[known]
         for batch in fresh.values():
             whole.absorb(batch)
+        whole.add_months()
         _insert(connection, "shipped", ("batch",), [(batch_id,) for batch_id in fresh])
         _insert(connection, "requests", tuple(REQUEST_COLUMNS), whole.rows)
         # One order for every replica, so that they cannot deadlock.

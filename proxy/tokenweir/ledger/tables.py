@@ -6,7 +6,7 @@ from sqlalchemy import BigInteger, Boolean, Column, Double, Index, MetaData, Tab
 
 from tokenweir.ledger.columns import REQUEST_COLUMNS, TOKEN_COLUMNS, TOTALS
 
-REVISION = "0002"
+REVISION = "0003"
 
 metadata = MetaData()
 
@@ -27,7 +27,7 @@ requests = Table(
     Index("requests_by_cost", "day", "app", "model", "cost"),
     Index("requests_with_session", "day", sqlite_where=_HAS_SESSION, postgresql_where=_HAS_SESSION),
 )
-daily, daily_policies, daily_sizes, daily_cohorts, recent = (
+daily, daily_policies, daily_sizes, daily_cohorts, recent, daily_groups, monthly_groups = (
     Table(
         name,
         metadata,
@@ -39,6 +39,14 @@ daily, daily_policies, daily_sizes, daily_cohorts, recent = (
 )
 shipped = Table("shipped", metadata, Column("batch", Text, primary_key=True))
 """Batches that are in the ledger and may still be in a spool."""
+issued_keys = Table(
+    "issued_keys",
+    metadata,
+    Column("hash", Text, primary_key=True),
+    *(Column(name, Text, nullable=False) for name in ("app", "end_user")),
+    Column("created", Double, nullable=False),
+    *(Column(name, Double) for name in ("expires", "revoked")),
+)
 alerts = Table(
     "alerts",
     metadata,

@@ -5,9 +5,9 @@ import random
 import time
 from collections.abc import Sequence
 from datetime import date, timedelta
-from typing import NamedTuple, get_args
+from typing import NamedTuple
 
-from tokenweir.config.money import Budget, Period
+from tokenweir.config.money import PERIODS, Budget, Owner, Period
 from tokenweir_policies.core.store import Count, Store
 
 WAIT_SECONDS = 10
@@ -47,16 +47,24 @@ class Budgets:
         """Raises the counters to what the ledger holds."""
         keys = {_spent_key(budget, today): spent for budget, spent in booked}
         # A new time zone can make yesterday or tomorrow the current day.
-        periods = tuple(
-            _period(today + timedelta(n), p) for n in (-1, 0, 1) for p in get_args(Period)
-        )
+        periods = tuple(_period(today + timedelta(n), p) for n in (-1, 0, 1) for p in PERIODS)
         self._spent = {key: spent for key, spent in self._spent.items() if key.endswith(periods)}
         self._spent |= {key: max(spent, self._spent.get(key, 0)) for key, spent in keys.items()}
         self._store.add([self._spending(key, 0) for key in keys])
 
+    def catch_up_people(self, booked: dict[bytes, int]) -> None:
+        """By `spent_key`. They are many, so the store hears of each only at its next call."""
+        known = self._spent
+        known.update({key: spent for key, spent in booked.items() if spent > known.get(key, 0)})
+
+    async def spent_by(self, person_id: str, period: Period, today: date) -> int:
+        """With what the person's batches hold."""
+        key = spent_key("user", person_id, period, today)
+        return sum(await self._store.count([self._spending(key, 0), _batches(key, 0)]))
+
     def carry_over(self, before: date, after: date) -> None:
         """When a new time zone changes today's date, what was spent today still counts."""
-        for period in get_args(Period):
+        for period in PERIODS:
             old, new = _period(before, period), _period(after, period)
             for key in [key for key in self._spent if key.endswith(old)]:
                 moved = key.removesuffix(old) + new
@@ -65,7 +73,7 @@ class Budgets:
 
     def hold_for_batch(self, budgets: Sequence[Budget], cost: int, day: date) -> None:
         """Counts against that day and month until it is given back, with a negative `cost`."""
-        self._store.add([_for_batches(each, day, cost) for each in budgets])
+        self._store.add([_batches(_spent_key(each, day), cost) for each in budgets])
 
     def spend(self, budgets: Sequence[Budget], cost: int, today: date) -> None:
         """For a cost that had no reservation."""
@@ -78,7 +86,7 @@ class Budgets:
         keys, bucket = [_spent_key(budget, today) for budget in budgets], now // _BUCKET_SECONDS
         held = [Count(_held_key(each, bucket), max_cost, 2 * _BUCKET_SECONDS) for each in budgets]
         earlier = [Count(_held_key(each, bucket - 1), 0, _BUCKET_SECONDS) for each in budgets]
-        batches = [_for_batches(each, today, 0) for each in budgets]
+        batches = [_batches(key, 0) for key in keys]
         reservation, give_up_at = Reservation(held, keys, max_cost), time.monotonic() + WAIT_SECONDS
         while True:
             try:
@@ -129,12 +137,16 @@ def _period(day: date, period: Period) -> bytes:
     return b" " + day.isoformat()[: 10 if period == "daily" else 7].encode()
 
 
+def spent_key(owner: Owner, name: str, period: Period, today: date) -> bytes:
+    return f"spent {owner} {name}".encode() + _period(today, period)
+
+
 def _spent_key(budget: Budget, today: date) -> bytes:
-    return f"spent {budget.owner} {budget.name}".encode() + _period(today, budget.period)
+    return spent_key(budget.owner, budget.name, budget.period, today)
 
 
-def _for_batches(budget: Budget, day: date, cost: int) -> Count:
-    return Count(b"batches " + _spent_key(budget, day), cost, _SPENT_SECONDS)
+def _batches(key: bytes, cost: int) -> Count:
+    return Count(b"batches " + key, cost, _SPENT_SECONDS)
 
 
 def _held_key(budget: Budget, bucket: float) -> bytes:

@@ -1,12 +1,13 @@
-"""Reserves a call's share of its app's budgets and token rate limit, and settles it afterwards."""
+"""Reserves a call's share of its caller's budgets and token rates, and settles it afterwards."""
 
 from collections.abc import Callable
 from datetime import date, datetime, time, timedelta
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
-from tokenweir.access.callers import App
-from tokenweir.config.money import Budget
+from tokenweir.access.callers import App, Caller
+from tokenweir.access.people import Person
+from tokenweir.config.money import Budget, Period
 from tokenweir.http.errors import ApiError
 from tokenweir.ledger.days import day_of
 from tokenweir.limits import rates
@@ -72,9 +73,9 @@ class BudgetSpent(ApiError):
 class Hold(NamedTuple):
     """What one call has reserved."""
 
-    app: str
     money: Reservation | None
-    tokens: Count | None
+    tokens: dict[str, Count]
+    """By the app or person whose rate it counts against."""
 
 
 class Reserver:
@@ -93,25 +94,24 @@ class Reserver:
         self._budgets.carry_over(day_of(now, self._timezone), day_of(now, name))
         self._timezone = name
 
-    async def reserve(self, app: App, estimate: CostEstimate, started: float) -> Hold:
+    async def reserve(self, caller: Caller, estimate: CostEstimate, started: float) -> Hold:
         """Raises if a limit has no room. `started` decides which day's budget pays."""
-        hold = Hold(app.name, None, None)
-        if limit := app.settings.limits.tokens_per_minute:
-            check_size(app, estimate.input, limit)
-            now = self._clock()
-            taken = await rates.take(self._store, app.name, "tokens", estimate.input, limit, now)
-            hold = hold._replace(tokens=taken)
-        if not app.budgets:
-            return hold
-        today = day_of(started, self.timezone)
+        app, hold, today = caller.app, Hold(None, {}), day_of(started, self.timezone)
         try:
-            budgets = [_as_it_applies(budget, estimate) for budget in app.budgets]
+            if person := caller.person:
+                check_size(person, estimate.input, person.limits.max_input_tokens)
+                if limit := person.limits.tokens_per_minute:
+                    hold.tokens[person.id] = await self._take(person, person.id, estimate, limit)
+            if limit := app.settings.limits.tokens_per_minute:
+                hold.tokens[app.name] = await self._take(app, app.name, estimate, limit)
+            if not (budgets := [_as_it_applies(budget, estimate) for budget in caller.budgets]):
+                return hold
             costs = estimate.cost(0), estimate.cost()
             return hold._replace(money=await self._budgets.reserve(budgets, *costs, started, today))
         except BaseException as error:
             self.settle(hold, Usage(), 0)
             if isinstance(error, NoRoom):
-                resets = self._end_of(error.room.budget, today)
+                resets = end_of(error.room.budget.period, today, self.timezone)
                 raise BudgetSpent(error, estimate.cost(0), resets) from None
             raise
 
@@ -119,15 +119,24 @@ class Reserver:
         """Replaces what was reserved by what was used."""
         if hold.money:
             self._budgets.settle(hold.money, cost)
-        if tokens := hold.tokens:
-            output = rates.counted(hold.app, "tokens", usage.output, self._clock())
+        for owner, tokens in hold.tokens.items():
+            output = rates.counted(owner, "tokens", usage.output, self._clock())
             self._store.add([tokens._replace(amount=usage.input - tokens.amount), output])
 
-    def _end_of(self, budget: Budget, today: date) -> datetime:
-        day = today + timedelta(1)
-        if budget.period == "monthly":
-            day = (today.replace(day=28) + timedelta(4)).replace(day=1)
-        return datetime.combine(day, time(), ZoneInfo(self.timezone))
+    async def _take(
+        self, sender: App | Person, owner: str, estimate: CostEstimate, limit: int
+    ) -> Count:
+        check_size(sender, estimate.input, limit)
+        return await rates.take(
+            self._store, owner, sender.title, "tokens", estimate.input, limit, self._clock()
+        )
+
+
+def end_of(period: Period, today: date, timezone: str) -> datetime:
+    day = today + timedelta(1)
+    if period == "monthly":
+        day = (today.replace(day=28) + timedelta(4)).replace(day=1)
+    return datetime.combine(day, time(), ZoneInfo(timezone))
 
 
 def _as_it_applies(budget: Budget, estimate: CostEstimate) -> Budget:
@@ -144,7 +153,7 @@ def _as_it_applies(budget: Budget, estimate: CostEstimate) -> Budget:
     return budget
 
 
-def check_size(app: App, tokens: int, limit: int | None) -> None:
+def check_size(sender: App | Person, tokens: int, limit: int | None) -> None:
     if limit and tokens > limit:
-        message = f"The input is about {tokens:,} tokens; the app `{app.name}` may send {limit:,}."
+        message = f"The input is about {tokens:,} tokens; {sender.title} may send {limit:,}."
         raise ApiError(413, "input_too_large", message)

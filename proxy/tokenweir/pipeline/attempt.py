@@ -45,6 +45,7 @@ class Attempt:
         """`expected` is None for a call that vendors do not charge for."""
         self._request, self._entry, self.upstream = request, request.entry, upstream
         self.model, self._expected = model, expected
+        request.caller.book_person_on(self._entry)  # the proxy's own calls have new entries
         self.may_be_billed = False
         """The vendor has the request and has not refused it."""
         self.has_stream_ended = False
@@ -65,6 +66,7 @@ class Attempt:
     ) -> UpstreamResponse:
         """Reserves `estimate` first, if given, and retries a fault that may pass."""
         request = self._request
+        request.caller.check_may_reach(self.upstream.name, self.upstream.settings)
         if estimate:
             body = await self._reserve(body, estimate)
         outgoing = await self.upstream.prepare(
@@ -105,7 +107,7 @@ class Attempt:
         while True:
             try:
                 reserver = request.services.reserver
-                self._hold = await reserver.reserve(request.caller.app, estimate, entry.time)
+                self._hold = await reserver.reserve(request.caller, estimate, entry.time)
                 break
             except BudgetSpent as refusal:
                 if (cap := affordable_cap(refusal, estimate, body)) is None:

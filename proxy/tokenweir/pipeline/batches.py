@@ -13,6 +13,7 @@ from datetime import date
 import msgspec
 from msgspec import Raw
 
+from tokenweir.access.people import People
 from tokenweir.apis import batches, sizing
 from tokenweir.apis.raw_json import read_field, split_body
 from tokenweir.config.money import Budget
@@ -21,7 +22,7 @@ from tokenweir.ledger.days import day_of
 from tokenweir.pipeline.attempt import Attempt
 from tokenweir.pipeline.context import RequestContext
 from tokenweir.pipeline.estimates import estimate_cost
-from tokenweir.telemetry.entry import Entry
+from tokenweir.telemetry.entry import Entry, NamedBy
 from tokenweir.upstreams.charges import SNAPSHOT_SUFFIX, price_call
 from tokenweir.upstreams.upstream import Upstream
 from tokenweir.util.private_files import private_file
@@ -42,6 +43,9 @@ class _Held(msgspec.Struct):
     team: str | None
     cost: int
     day: date
+    end_user: str | None = None
+    named_by: NamedBy = "caller"
+    allowance: str | None = None
 
 
 class BatchStep:
@@ -98,7 +102,11 @@ class BatchStep:
 
     def _budgets_of(self, held: _Held) -> list[Budget]:
         owners = ("app", held.app), ("team", held.team)
-        return [each for each in self._services.config.budgets() if each[:2] in owners]
+        config = self._services.config
+        budgets = [each for each in config.budgets() if each[:2] in owners]
+        if held.allowance is not None:
+            budgets += People(config, held.app).person(held.named_by, held.allowance).budgets
+        return budgets
 
     def _cost_of(self, requests: Iterable[batches.BatchRequest]) -> int | None:
         total = 0
@@ -142,9 +150,11 @@ class _Creation(BatchStep):
 
     async def _finish(self, attempt: Attempt) -> None:
         if self._cost is not None:
-            app, batch_id = self._request.caller.app, read_field(self._reply(), "id", str)
-            self._services.budgets.hold_for_batch(app.budgets, self._cost, self._today)
-            held = _Held(app.name, app.settings.team, self._cost, self._today)
+            entry, batch_id = self._request.entry, read_field(self._reply(), "id", str)
+            budgets = self._request.caller.budgets
+            self._services.budgets.hold_for_batch(budgets, self._cost, self._today)
+            person = entry.end_user, entry.named_by, entry.allowance
+            held = _Held(entry.app, entry.team, self._cost, self._today, *person)
             self._store.put(self._key(b"held", batch_id), msgspec.msgpack.encode(held))
             attempt.give_back_reservation()
 
@@ -203,10 +213,12 @@ class _Results(BatchStep):
         held = await self._held(batch_id)
         if rows and await self._claim_booking():
             for row in rows:
-                if held:  # the app that made the batch pays, whoever fetches its results
+                if held:  # whoever made the batch pays, whoever fetches its results
                     row.app, row.team = held.app, held.team
+                    row.end_user, row.named_by = held.end_user, held.named_by
+                    row.allowance = held.allowance
                 services.recorder.book(row)
-            budgets = self._budgets_of(held) if held else self._request.caller.app.budgets
+            budgets = self._budgets_of(held) if held else self._request.caller.budgets
             services.budgets.spend(budgets, sum(row.cost or 0 for row in rows), self._today)
         if all(row.cost is not None for row in rows):
             await self._release(batch_id)
@@ -227,7 +239,7 @@ class _Results(BatchStep):
 def batch_step(
     request: RequestContext, upstream: Upstream, fields: Mapping[str, Raw]
 ) -> BatchStep | None:
-    endpoint, has_budgets = request.entry.endpoint, bool(request.caller.app.budgets)
+    endpoint, has_budgets = request.entry.endpoint, bool(request.caller.budgets)
     if request.http.method == "GET":
         if found := _RESULTS.fullmatch(endpoint):
             return _Results(request, upstream, found[1] or found[2])

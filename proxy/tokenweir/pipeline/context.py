@@ -59,8 +59,7 @@ class RequestContext:
         """Records what the request asks for, and refuses what its app may not use."""
         app, entry, method = self.caller.app, self.entry, self.http.method
         entry.model = label(model) or ""
-        named = read_field(fields, "safety_identifier", str) or read_field(fields, "user", str)
-        entry.end_user = label(named)
+        entry.end_user = entry.end_user or user_named_in(fields)
         if app.settings.models is not None:
             if model or (method == "POST" and not app.may_use(entry.endpoint)):
                 app.check_model(model)
@@ -68,5 +67,10 @@ class RequestContext:
                 app.check_model(fallback)
         upstream = self.upstreams.serving(model) if model else self.default_upstream()
         if upstream.settings.api_key:
+            self.caller.check_may_reach(upstream.name, upstream.settings)
             check_shared_use(app, method, entry.endpoint, self.body, fields)
         return upstream
+
+
+def user_named_in(fields: Mapping[str, Raw]) -> str | None:
+    return label(read_field(fields, "safety_identifier", str) or read_field(fields, "user", str))

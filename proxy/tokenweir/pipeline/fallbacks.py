@@ -32,6 +32,10 @@ class Fallbacks:
         self._prompt, self._request = prompt, prompt.request
         has_hidden_history = prompt.original.options.has_hidden_history
         self._failover = None if has_hidden_history else prompt.upstream.settings.failover
+        if self._failover and self._failover.upstream:
+            target = self._request.upstreams.named[self._failover.upstream]
+            if not self._request.caller.may_reach(target.settings):
+                self._failover = None
         self._outage: Failure | None = None
         """What made the request fail over."""
         self._rejected_rewrite: str | None = None

@@ -26,8 +26,9 @@ async def list_models(request: RequestContext) -> None:
         await pass_through(request)
         return
     listed = {}
-    lists = await asyncio.gather(*(_models_of(request, upstream) for upstream in upstreams.all))
-    for upstream, models in zip(upstreams.all, lists, strict=True):
+    reachable = [each for each in upstreams.all if request.caller.may_reach(each.settings)]
+    lists = await asyncio.gather(*(_models_of(request, upstream) for upstream in reachable))
+    for upstream, models in zip(reachable, lists, strict=True):
         for name, model in models.items():
             with suppress(ApiError):
                 app.check_model(name)

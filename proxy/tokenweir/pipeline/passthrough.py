@@ -85,11 +85,12 @@ class Relay:
                     await request.writer.write(chunk)
 
     async def _estimate(self, model: str) -> CostEstimate | None:
-        """What to reserve, if the app has limits. Refuses an input that is too large."""
+        """What to reserve, if the caller has limits. Refuses an input that is too large."""
         request, app, estimate = self._request, self._request.caller.app, CostEstimate(None)
-        if self._batch and app.budgets:
+        caller = request.caller
+        if self._batch and caller.budgets:
             estimate = CostEstimate(None, fixed=await self._batch.estimate())
-        elif self.api and (app.has_spend_limits or app.settings.limits.max_input_tokens):
+        elif self.api and (caller.has_spend_limits or app.settings.limits.max_input_tokens):
             tokens, attached = await offload(len(request.body), self._input_tokens)
             check_size(app, tokens, app.settings.limits.max_input_tokens)
             estimate = estimate_cost(
@@ -101,7 +102,7 @@ class Relay:
                 attached_tokens=attached,
                 cap=self._cap,
             )
-        return estimate if app.has_spend_limits else None
+        return estimate if caller.has_spend_limits else None
 
 
 def _model_of(request: RequestContext, fields: dict[str, Raw]) -> str:

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from tokenweir.access.people import CallerNames
 from tokenweir.apis.registry import open_dialects
 from tokenweir.config.model import Config
 from tokenweir.http.client import open_session
@@ -39,6 +40,7 @@ class Services:
         self.store = self._open_store()
         self.in_flight, self.budgets = InFlightRequests(), Budgets(self.store)
         self.reserver = Reserver(self.store, self.budgets, clock, config.timezone)
+        self.caller_names = CallerNames()
         self.breakers = Breakers(self.health, clock)
         self.ledger = Ledger(config, self.health, clock)
         self.http = open_session()

@@ -3,12 +3,12 @@
 import csv
 import io
 import unicodedata
+from itertools import starmap
 from typing import Any
 
-from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table
-from rich.text import Text
 
 from tokenweir.util.json_output import dump_json
 
@@ -18,17 +18,36 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 _NOT_IN_TABLES = ("cached_tokens", "unpriced", "estimated", "lost_rows")
 
 
-def as_json(report: Row) -> bytes:
+def as_json(report: Row | list[Row]) -> bytes:
     return dump_json(report, indent=True) + b"\n"
 
 
 def as_csv(report: Row) -> bytes:
+    return rows_as_csv(report["rows"], _columns(report))
+
+
+def rows_as_csv(rows: list[Row], columns: list[str]) -> bytes:
     """With the byte order mark by which Excel knows UTF-8."""
-    text, columns = io.StringIO(), _columns(report)
-    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
+    writer = csv.writer(text := io.StringIO(), quoting=csv.QUOTE_NONNUMERIC)
     writer.writerow(columns)
-    writer.writerows([_csv_cell(row.get(name)) for name in columns] for row in report["rows"])
+    writer.writerows([_csv_cell(row.get(name)) for name in columns] for row in rows)
     return text.getvalue().encode("utf-8-sig")
+
+
+def rows_as_table(rows: list[Row], columns: list[str]) -> bytes:
+    cells = [[_table_cell(name, row[name]) for name in columns] for row in rows]
+    return "".join(f"{line}\n" for line in _aligned([columns, *cells], len(columns))).encode()
+
+
+def _aligned(lines: list[list[str]], text_columns: int) -> list[str]:
+    """Numbers follow the text, and align right. Rich takes many seconds over 10,000 rows."""
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+
+    def padded(at: int, cell: str) -> str:
+        padding = " " * (widths[at] - cell_len(cell))
+        return cell + padding if at < text_columns else padding + cell
+
+    return ["   ".join(starmap(padded, enumerate(line))).rstrip() for line in lines]
 
 
 def as_table(report: Row, title: str) -> bytes:
@@ -36,16 +55,15 @@ def as_table(report: Row, title: str) -> bytes:
     columns = [name for name in _columns(report) if name not in _NOT_IN_TABLES]
     if not any(totals.get(name) for name in columns if name.startswith("shadow_")):
         columns = [name for name in columns if not name.startswith("shadow_")]
-    table = Table(box=box.SIMPLE, show_footer=True, pad_edge=False)
-    for name in columns:
-        total = "total" if name == columns[0] else _table_cell(name, totals.get(name))
-        heading = name.replace("_", " ").replace("percent", "%")
-        table.add_column(heading, total, justify="left" if name in by else "right")
-    for row in rows:
-        table.add_row(*(Text(_table_cell(name, row.get(name))) for name in columns))
+    headings = [name.replace("_", " ").replace("percent", "%") for name in columns]
+    cells = [[_table_cell(name, row.get(name)) for name in columns] for row in rows]
+    sums = ["total", *(_table_cell(name, totals.get(name)) for name in columns[1:])]
+    head, *body, foot = _aligned([headings, *cells, sums], len(by) + ("named_by" in columns))
+    rule = "─" * cell_len(head)
     lines = [
-        title,
-        *lines_of(table),
+        *(title, ""),
+        *(f" {line}" for line in (head, rule, *body, rule, foot)),
+        "",
         *map(_holdout_line, report.get("holdout", ())),
         *report["notes"],
     ]

@@ -9,7 +9,7 @@ from tokenweir.ledger.days import day_of, start_of
 from tokenweir.reports.cost_changes import day_before, drivers, same_hours
 from tokenweir.reports.queries import Queries, Row
 from tokenweir.reports.report import holdouts, percent
-from tokenweir.reports.selection import FILTERS, Selection, days_in_month
+from tokenweir.reports.selection import FILTERS, WITH_USER, Selection, days_in_month
 from tokenweir.upstreams.prices import lines_to_paste
 from tokenweir_policies.core.costs import NANOS_PER_USD
 from tokenweir_policies.core.histogram import percentile, suggested_cap
@@ -35,6 +35,11 @@ def overview(queries: Queries, selection: Selection, now: float, compared: date 
     for row in breakdowns["app"]:
         requests, replies = sizes[row["name"]]
         row |= {"p99_tokens": percentile(requests, 0.99), "suggested_cap": suggested_cap(replies)}
+    if selection.filters.keys() <= WITH_USER:
+        breakdowns["user"] = [
+            {"name": row["user"], "named_by": row["named_by"]} | _figures(row)
+            for row in queries.people(selection, ["user"], _MAX_ROWS)
+        ]
     all_sizes = sum((requests for requests, _ in sizes.values()), Counter[int]())
     unpriced = [row["model"] for row in tables["model"] if row["unpriced"] and row["input_tokens"]]
     period = start_of(selection.first, zone), start_of(selection.last + timedelta(1), zone)

@@ -9,11 +9,11 @@ from typing import Any
 import sqlalchemy as sa
 
 from tokenweir.config.model import Config
-from tokenweir.config.money import Budget
+from tokenweir.config.money import Budget, Period
 from tokenweir.ledger import tables
-from tokenweir.ledger.columns import TOTALS
+from tokenweir.ledger.columns import TOTALS, USER
 from tokenweir.ledger.days import SLOT_SECONDS, slot_of, start_of
-from tokenweir.reports.selection import Selection
+from tokenweir.reports.selection import Selection, days_in_month
 from tokenweir.telemetry.entry import time_of
 
 Row = dict[str, Any]
@@ -33,6 +33,60 @@ class Queries:
         table = tables.daily_policies if "policy" in by else tables.daily
         sums = self._sums(table, TOTALS[table.name].measures)
         return self._grouped(table, by, sums, *_within(table, selection))
+
+    def people(
+        self, selection: Selection, by: Sequence[str], limit: int | None = None
+    ) -> list[Row]:
+        """The costliest first. `named_by` tells a key's holder from a label of the same name."""
+        rows = self._group_rows(USER, selection, by_day="day" in by)
+        keys = [rows.c.name.label(USER) if name == USER else _key(rows, name) for name in by]
+        keys.append(rows.c.named_by)
+        statement = sa.select(*keys, *self._sums(rows, TOTALS["daily_groups"].measures))
+        return self._all(statement.group_by(*keys).order_by(sa.desc("cost"), USER).limit(limit))
+
+    def spent_by_people(
+        self, app: str, period: Period, today: date, at_least: int = 0
+    ) -> Sequence[Any]:
+        """Rows of `named_by`, name and cost, for the current day or month."""
+        table, when = tables.daily_groups, tables.daily_groups.c.day == today.isoformat()
+        if period == "monthly":
+            table = tables.monthly_groups
+            when = table.c.month == today.isoformat()[:7]
+        person = table.c.named_by, table.c.name
+        cost = sa.cast(sa.func.sum(table.c.cost), sa.BigInteger)
+        statement = sa.select(*person, cost).where(table.c.dimension == USER, when)
+        statement = statement.where(table.c.app == app).group_by(*person).having(cost >= at_least)
+        return self._connection.execute(statement).all()
+
+    def _group_rows(self, dimension: str, selection: Selection, *, by_day: bool) -> sa.Subquery:
+        """The selected totals, from a month's own rows wherever those say the same as its days."""
+        daily, monthly = tables.daily_groups, tables.monthly_groups
+
+        def rows_of(table: sa.Table, period: str, first: str, last: str) -> sa.Select[Any]:
+            others = (table.c[column.name] for column in daily.c if column.name != "day")
+            return sa.select(table.c[period].label("day"), *others).where(
+                table.c.dimension == dimension,
+                table.c[period].between(first, last),
+                *(table.c[name] == value for name, value in selection.filters.items()),
+            )
+
+        def has_rows(first: date, last: date) -> bool:
+            days = daily.c.day.between(first.isoformat(), last.isoformat())
+            return bool(self._connection.scalar(sa.select(sa.exists().where(days, is_wanted))))
+
+        is_wanted, (first, last) = daily.c.dimension == dimension, (selection.first, selection.last)
+        start, end, day = first.replace(day=1), last.replace(day=days_in_month(last)), timedelta(1)
+        # Only the first and last months can have rows that are not selected.
+        if has_rows(start, first - day):
+            start += timedelta(days_in_month(start))
+        if has_rows(last + day, end):
+            end -= timedelta(days_in_month(end))
+        if by_day or start > end:
+            return rows_of(daily, "day", str(first), str(last)).subquery()
+        parts = [rows_of(monthly, "month", str(start)[:7], str(end)[:7])]
+        for a, b in ((first, start - day), (end + day, last)):
+            parts += [rows_of(daily, "day", str(a), str(b))] if a <= b else []
+        return sa.union_all(*parts).subquery()
 
     def sessions(self, selection: Selection, by: Sequence[str]) -> list[Row]:
         """The costliest sessions, from the rows that are still kept."""
@@ -127,7 +181,7 @@ class Queries:
         where += [table.c.app.in_([app, ""])] if app is not None else []
         return self._all(sa.select(table).where(*where).order_by(table.c.started.desc()).limit(50))
 
-    def _sums(self, table: sa.Table, names: Sequence[str]) -> list[sa.Label[Any]]:
+    def _sums(self, table: sa.FromClause, names: Sequence[str]) -> list[sa.Label[Any]]:
         sums = []
         for name in names:
             combine = sa.func.max if name.startswith("max_") else sa.func.sum
@@ -156,7 +210,7 @@ class Queries:
         ]
 
 
-def _key(table: sa.Table, name: str) -> Any:
+def _key(table: sa.FromClause, name: str) -> Any:
     if name == "month":
         return sa.func.substr(table.c.day, sa.text("1"), sa.text("7")).label(name)
     return table.c[name]

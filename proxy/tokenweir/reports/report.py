@@ -5,28 +5,31 @@ from collections.abc import Sequence
 from tokenweir.config.money import USD, Currency
 from tokenweir.reports.holdout import compare
 from tokenweir.reports.queries import MAX_SESSIONS, MONEY, Queries, Row
-from tokenweir.reports.selection import Selection
+from tokenweir.reports.selection import WITH_USER, Selection, SelectionError
 from tokenweir_policies.core.costs import NANOS_PER_USD
 
 _COUNTS = ("requests", "input_tokens", "cached_tokens", "output_tokens")
 _CAVEATS = ("unpriced", "estimated", "lost_rows")
 REST = "(all others, and no session)"
+BEFORE_PEOPLE = "(before totals by user were kept)"
 
 
 def build_report(queries: Queries, selection: Selection, by: Sequence[str]) -> Row:
     currency = queries.config.currency
     [totals] = queries.totals(selection)
-    if "session" in by:
+    columns = [*by, "named_by"] if "user" in by else list(by)
+    if "user" in by:
+        if unknown := {*by, *selection.filters} - WITH_USER:
+            raise SelectionError(
+                f"totals by user are not kept by {min(unknown)}; use day, month, team or app"
+            )
+        rows = _sorted(queries.people(selection, by), by)
+        rows += _rest(totals, rows, columns, {"user": BEFORE_PEOPLE})
+    elif "session" in by:
         rows = queries.sessions(selection, by)
-        rest = {
-            name: totals[name] - sum(row[name] for row in rows) for name in _summed(totals, rows)
-        }
-        if any(rest.values()):
-            rows.append(rest | dict.fromkeys(by, "") | {"session": REST})
+        rows += _rest(totals, rows, columns, {"session": REST})
     else:
-        rows = queries.totals(selection, by)
-        timing = [name for name in by if name in ("day", "month")]
-        rows.sort(key=lambda r: ([r[n] for n in timing], -r["saved" if "policy" in by else "cost"]))
+        rows = _sorted(queries.totals(selection, by), by)
     return {
         "from": selection.first.isoformat(),
         "to": selection.last.isoformat(),
@@ -34,7 +37,7 @@ def build_report(queries: Queries, selection: Selection, by: Sequence[str]) -> R
         "currency": currency.code,
         "by": list(by),
         "totals": shown(totals, currency),
-        "rows": [{name: row[name] for name in by} | shown(row, currency) for row in rows],
+        "rows": [{name: row[name] for name in columns} | shown(row, currency) for row in rows],
         "holdout": holdouts(queries, selection),
         "notes": _notes(totals, by),
     }
@@ -66,8 +69,18 @@ def percent(part: float, whole: float) -> float | None:
     return round(100 * part / whole, 1) if whole else None
 
 
-def _summed(totals: Row, rows: list[Row]) -> list[str]:
-    return [name for name in totals if not rows or name in rows[0]]
+def _sorted(rows: list[Row], by: Sequence[str]) -> list[Row]:
+    timing, amount = [n for n in by if n in ("day", "month")], "saved" if "policy" in by else "cost"
+    return sorted(rows, key=lambda row: ([row[name] for name in timing], -row[amount]))
+
+
+def _rest(totals: Row, rows: list[Row], columns: Sequence[str], title: Row) -> list[Row]:
+    """A row for what the totals hold beyond these rows, if anything."""
+    names = [name for name in totals if not rows or name in rows[0]]
+    rest = {name: totals[name] - sum(row[name] for row in rows) for name in names}
+    # Local amounts are floats, whose sums differ by rounding.
+    has_rest = any(value for name, value in rest.items() if not name.endswith("_local"))
+    return [rest | dict.fromkeys(columns, "") | title] if has_rest else []
 
 
 def _notes(totals: Row, by: Sequence[str]) -> list[str]:

@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 from datetime import date, timedelta
 
 FILTERS = ("team", "app", "scene", "model")
-GROUPS = ("day", "month", *FILTERS, "session", "policy")
+GROUPS = ("day", "month", *FILTERS, "user", "session", "policy")
+WITH_USER = frozenset(("user", "day", "month", "team", "app"))
+"""What the totals by person can be grouped and filtered by."""
 _MAX_DAYS = 3660
 
 

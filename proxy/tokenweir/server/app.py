@@ -11,6 +11,7 @@ from aiohttp import web
 
 from tokenweir.access.admin_token import AdminToken
 from tokenweir.access.callers import Access
+from tokenweir.access.keys import KeyRing
 from tokenweir.alerts.monitor import AlertMonitor
 from tokenweir.config.model import Config
 from tokenweir.http import headers
@@ -23,15 +24,19 @@ from tokenweir.limits.memory import MB
 from tokenweir.pipeline.context import RequestContext
 from tokenweir.pipeline.model_list import list_models
 from tokenweir.pipeline.passthrough import pass_through
+from tokenweir.pipeline.people import admit_person
 from tokenweir.pipeline.response_writer import ClientWriter
 from tokenweir.pipeline.services import Services
 from tokenweir.pipeline.with_policies import serve_with_policies
 from tokenweir.server.admin import Admin
 from tokenweir.server.budget_sync import BudgetSync
 from tokenweir.server.errors import StartError
+from tokenweir.server.key_sync import KeySync
+from tokenweir.server.own_spend import SPEND_PATH, own_spend
 from tokenweir.telemetry.entry import Entry, EntrySink, new_request_id
 from tokenweir.telemetry.supervision import supervised_task
 from tokenweir.upstreams.upstream import Upstreams
+from tokenweir.util.json_output import dump_json
 from tokenweir.util.labels import label
 from tokenweir.util.threads import in_own_thread
 from tokenweir_policies.core.tokens import encoding
@@ -48,9 +53,11 @@ class Proxy:
     monitor: AlertMonitor
     admin_token: AdminToken
     _budget_sync: BudgetSync
+    _key_sync: KeySync
 
-    def __init__(self, config: Config) -> None:
-        self.access, self.upstreams = Access(config), Upstreams(config)
+    def __init__(self, config: Config, clock: Callable[[], float]) -> None:
+        self.keys = KeyRing(config, clock)
+        self.access, self.upstreams = Access(config, self.keys), Upstreams(config)
         self.is_draining = False
 
     @asynccontextmanager
@@ -65,15 +72,17 @@ class Proxy:
         self.monitor = AlertMonitor(
             config, ledger, store, services.health, services.metrics, services.http, clock
         )
-        self._budget_sync = BudgetSync(ledger, services.budgets, clock)
+        self._budget_sync = BudgetSync(ledger, services.budgets, services.caller_names, clock)
+        self._key_sync = KeySync(ledger, self.keys, services.health)
         tasks = []
         try:
             self.admin_token = AdminToken(config(), store, clock)
             await self._check_ledger()
-            await self._budget_sync.catch_up(config())
+            await self._catch_up(config())
             tasks = [
                 supervised_task("alerts", self.monitor.run, services.health),
                 supervised_task("budgets", lambda: self._budget_sync.run(config), services.health),
+                supervised_task("keys", lambda: self._key_sync.run(config), services.health),
             ]
             yield
         finally:
@@ -81,6 +90,9 @@ class Proxy:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
             await services.close()
+
+    async def _catch_up(self, config: Config) -> None:
+        await asyncio.gather(self._budget_sync.catch_up(config), self._key_sync.catch_up(config))
 
     async def _check_ledger(self) -> None:
         """A database that is down does not stop the start, and is checked when it is back."""
@@ -102,11 +114,12 @@ class Proxy:
             # The token's file is read at the start, and an unrelated edit must not read it again.
             is_same = config.admin_token == self.services.config.admin_token
             token = self.admin_token if is_same else AdminToken(config, store, clock)
-            return Access(config), Upstreams(config, self.upstreams), token
+            return Access(config, self.keys), Upstreams(config, self.upstreams), token
 
         built = await in_own_thread(build)
-        if config.budgets() != self.services.config.budgets():
-            await self._budget_sync.catch_up(config)
+        if _kept_in_ledger(config) != _kept_in_ledger(self.services.config):
+            await self._catch_up(config)
+        self.keys.use(config)
         self.access, self.upstreams, self.admin_token = built
         self.services.use(config)
 
@@ -138,11 +151,16 @@ class Proxy:
         app, services, upstreams = caller.app, self.services, self.upstreams
         entry.app, entry.team = app.name, app.settings.team
         entry.scene = label(headers.text_of(http.headers.get(headers.SCENE)))
-        entry.session = label(headers.text_of(http.headers.get(headers.SESSION)))
+        entry.session = label(headers.session_of(http.headers))
+        entry.end_user = label(headers.text_of(http.headers.get(headers.USER)))
+        caller.book_person_on(entry)
         if trace := _TRACE.match(http.headers.get("traceparent", "")):
             entry.trace_id = trace[1]
+        taken = None
         if limit := app.settings.limits.requests_per_minute:
-            await rates.take(services.store, app.name, "requests", 1, limit, entry.time)
+            taken = await rates.take(
+                services.store, app.name, app.title, "requests", 1, limit, entry.time
+            )
         max_body_bytes = round(services.config.max_body_mb * MB)
         reading = services.in_flight.read(http, services.config)
         body = await (reading if http.content.is_eof() else timer.upload(http, reading))
@@ -151,6 +169,8 @@ class Proxy:
         )
         dialect = services.dialects.get(entry.endpoint) if http.method == "POST" else None
         try:
+            if app.people.settings:
+                await admit_person(request, taken)
             if route.is_azure:
                 request.drop_azure_style()
             if dialect:
@@ -163,6 +183,15 @@ class Proxy:
             services.in_flight.bytes -= len(body)
             if entry.usage.input + entry.usage.output > app.alert_tokens:
                 entry.flags += ("oversized",)
+
+    async def spend(self, request: web.Request) -> web.Response:
+        self.services.client_timers.begin(request)
+        try:
+            caller = self.access.admit(request, request.match_info.get("app"))
+            body = dump_json(await own_spend(caller, self.services))
+        except ApiError as error:
+            return web.Response(status=error.status, headers=error.headers, body=error.body())
+        return web.json_response(body=body, headers={"Cache-Control": "no-store"})
 
     async def health(self, request: web.Request) -> web.Response:
         return web.json_response({"status": "ok"})
@@ -190,7 +219,7 @@ def create_app(
     `is_admin_open` is for the demo, whose figures are made up.
     """
     encoding()  # loads now, and not during the first request
-    proxy = Proxy(config)
+    proxy = Proxy(config, clock)
 
     async def run_services(app: web.Application) -> AsyncIterator[None]:
         async with proxy.running(Services(config, sinks, clock)):
@@ -203,9 +232,17 @@ def create_app(
     app.router.add_get("/readyz", proxy.readiness)
     admin = Admin(lambda: proxy.services, lambda: proxy.admin_token, notice, is_open=is_admin_open)
     app.add_routes(admin.routes())
+    for path in (SPEND_PATH, "/apps/{app}" + SPEND_PATH):
+        app.router.add_get(path, proxy.spend)
     app.router.add_post("/v1/chat/completions", proxy.handle)  # found without a pattern match
     app.router.add_route("*", r"/{path:[\s\S]*}", proxy.handle)
     return app
+
+
+def _kept_in_ledger(config: Config) -> object:
+    """The settings that need something from the ledger before they take effect."""
+    people = {n: (app.issued_keys, app.per_user) for n, app in config.apps.items()}
+    return config.budgets(), {name: each for name, each in people.items() if any(each)}
 
 
 def _report(error: Exception, entry: Entry, writer: ClientWriter) -> None:

@@ -1,6 +1,7 @@
 """Says in plain words what a config will do."""
 
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -12,7 +13,10 @@ from tokenweir.ledger.days import day_of
 from tokenweir.reports.selection import select
 from tokenweir.upstreams.prices import lines_to_paste
 from tokenweir.upstreams.upstream import Upstreams
+from tokenweir.util.labels import some_of
 from tokenweir_policies.core.policy import AnyPolicy, Mode
+
+_MAX_KINDS_OF_APP = 4
 
 
 def describe(config: Config) -> str:
@@ -50,11 +54,38 @@ def _upstreams(config: Config) -> Iterator[str]:
 
 
 def _apps(config: Config) -> Iterator[str]:
+    """Apps that would read the same are described once."""
+    alike = defaultdict[tuple[str, ...], list[str]](list)
     for name in dict.fromkeys([config.default_app, *config.apps]):
-        chain = config.chain_for(name)
-        yield f"App {name}, at {'/v1' if name == config.default_app else f'/apps/{name}/v1'}"
-        for policy in chain.policies:
-            yield f"  {policy.name:<15}{_status(policy, chain.modes[policy.name], config)}"
+        alike[tuple(_app_lines(config, name))].append(name)
+    groups = list(alike.items())
+    for lines, names in groups[:_MAX_KINDS_OF_APP]:
+        yield _heading(config, names)
+        yield from lines
+    if rest := [name for _, names in groups[_MAX_KINDS_OF_APP:] for name in names]:
+        yield f"With other settings: {some_of(rest)}. `tokenweir check --app NAME` shows one."
+
+
+def describe_app(config: Config, name: str) -> str:
+    return "\n".join(map(shown_value, [_heading(config, [name]), *_app_lines(config, name)]))
+
+
+def _heading(config: Config, names: list[str]) -> str:
+    if len(names) > 1:
+        default = f"; {config.default_app} is also at /v1" if config.default_app in names else ""
+        return f"Apps {some_of(names)}, at /apps/NAME/v1{default}"
+    [name] = names
+    return f"App {name}, at {'/v1' if name == config.default_app else f'/apps/{name}/v1'}"
+
+
+def _app_lines(config: Config, name: str) -> Iterator[str]:
+    chain, app = config.chain_for(name), config.apps.get(name)
+    for policy in chain.policies:
+        yield f"  {policy.name:<15}{_status(policy, chain.modes[policy.name], config)}"
+    if app and app.issued_keys:
+        yield f"  {'issued_keys':<15}on      accepts the keys of `tokenweir keys new`"
+    if app and app.per_user:
+        yield f"  {'per_user':<15}on      gives each person their own budget and limits"
 
 
 def _status(policy: AnyPolicy, mode: Mode, config: Config) -> str:

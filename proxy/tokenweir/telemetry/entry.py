@@ -3,12 +3,14 @@
 import random
 import re
 from collections.abc import Callable, Sequence
+from typing import Literal
 
 import msgspec
 
 from tokenweir_policies.core.costs import NANOS_PER_USD, Usage
 
 Units = dict[str, int | str]
+NamedBy = Literal["key", "caller"]
 
 
 class Entry(msgspec.Struct, kw_only=True):
@@ -23,6 +25,10 @@ class Entry(msgspec.Struct, kw_only=True):
     team: str | None = None
     scene: str | None = None
     end_user: str | None = None
+    named_by: NamedBy = "caller"
+    """Whether an issued key vouches for `end_user`."""
+    allowance: str | None = None
+    """The name whose allowance pays, if people have one. Several end users may share it."""
     session: str | None = None
     trace_id: str | None = None
     cohort: int | None = None

@@ -18,15 +18,24 @@ def printable(text: str) -> str:
     return text if text.isprintable() else _UNPRINTABLE.sub("?", text)
 
 
+def some_of(names: list[str], shown: int = 5) -> str:
+    rest = f" and {len(names) - shown:,} more" if len(names) > shown else ""
+    return ", ".join(names[:shown]) + rest
+
+
 class BoundedNames:
     """Keeps the first `limit` distinct names, and maps the rest to `OTHER`."""
 
     def __init__(self, limit: int) -> None:
-        self._limit, self._names = limit, set[str]()
+        self.limit, self._names = limit, set[str]()
 
     def get(self, name: str, *, may_add: bool = True) -> str:
         if name not in self._names:
-            if not may_add or len(self._names) >= self._limit:
+            if not may_add or len(self._names) >= self.limit:
                 return OTHER
             self._names.add(name)
         return name
+
+    def keep(self, names: set[str]) -> None:
+        """Adds names that were accepted elsewhere, even past the limit."""
+        self._names |= names

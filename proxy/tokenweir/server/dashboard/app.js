@@ -46,7 +46,7 @@ async function openRequest(id) {
 }
 
 function draw(query) {
-  const by = LEVELS.includes(query.get("by")) ? query.get("by") : "team";
+  const by = Object.hasOwn(data.breakdowns, query.get("by")) ? query.get("by") : "team";
   const deeper = LEVELS.find((level) => level !== by && !query.has(level)) ?? by;
   const matches = ({ from, to }) => from === data.from && to === data.to;
   byId("preset").value = [...byId("preset").options].find((o) => o.value && matches(period(o.value, data.today)))?.value ?? "";

@@ -114,7 +114,9 @@ export function breakdown({ breakdowns, totals, currency }, by, onTab, onPick) {
   show("tabs", Object.keys(breakdowns).map((name) =>
     Object.assign(button("", `By ${name}`, () => onTab(name)), { role: "tab", ariaSelected: name === by })));
   show("breakdown", table([
-    [by[0].toUpperCase() + by.slice(1), "", (row) => button("link", named(row.name), () => onPick(row.name))],
+    [by[0].toUpperCase() + by.slice(1), "", (row) =>
+      by === "user" ? named(row.name) : button("link", named(row.name), () => onPick(row.name))],
+    ...(by === "user" ? [["Named by", "quiet", (row) => (row.name ? row.named_by : "")]] : []),
     ["Share", "", (row) => meter(row.cost / totals.cost)],
     ["Spent", "number", (row) => element("strong", "", money(row.cost))],
     ["Direct", "number", (row) => money(row.baseline)],

@@ -10,6 +10,7 @@ from tests.support.admin import admin_token, signing_in
 from tests.support.books import Books
 from tests.support.hosts import mocked_hosts
 from tests.support.messages import user
+from tests.support.people import Operator
 from tests.support.postgres import Postgres
 from tests.support.processes import until
 from tests.support.redis import RedisServer
@@ -111,6 +112,11 @@ async def start_replica(vendor, tmp_path):
     async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as http:
         yield start
     await asyncio.gather(*(replica.stop() for replica in started))
+
+
+@pytest.fixture
+def operator(tmp_path):
+    return Operator(tmp_path)
 
 
 @pytest.fixture(scope="session")

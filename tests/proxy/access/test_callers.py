@@ -3,6 +3,7 @@ import hashlib
 import pytest
 
 from tests.support.messages import user
+from tests.support.vendor import Vendor, failing
 
 APPS = {
     "shop": {"keys": ["shop-key"]},
@@ -96,3 +97,39 @@ async def test_an_app_keeps_to_its_addresses(start_proxy, trusted, forwarded, st
     apps = {"default": {"addresses": ["10.0.0.0/8"]}}
     proxy = await start_proxy(apps=apps, trusted_proxies=trusted)
     assert (await proxy.chat(headers={"X-Forwarded-For": forwarded})).status == status
+
+
+@pytest.fixture
+async def mixed(start_proxy, vendor, aiohttp_server):
+    """A proxy that holds the key of one vendor, and forwards the caller's to another."""
+    held = await Vendor().start(aiohttp_server)
+    own = {"base_url": vendor.url, "models": ["strong"], "retries": 0}
+    upstreams = {
+        "own": own | {"failover": {"upstream": "held"}},
+        "held": {"base_url": held.url, "api_key": "sk-vendor", "cheap_model": "cheap"},
+    }
+    return await start_proxy(upstreams=upstreams, apps=APPS), held
+
+
+async def test_a_callers_own_key_reaches_only_the_upstream_that_takes_it(mixed, vendor):
+    (proxy, held), own = mixed, {"Authorization": "Bearer sk-own"}
+    assert (await proxy.chat(key="sk-own")).status == 200
+    assert vendor.last.headers["Authorization"] == "Bearer sk-own"
+    refused = [
+        proxy.chat(model="cheap"),
+        proxy.client.post("/v1/chat/completions", json={"model": "strong"}),
+        proxy.client.post("/v1/embeddings", json={"model": "cheap"}, headers=own),
+        proxy.client.post("/v1/batches", json={"input_file_id": "f"}, headers=own),
+        proxy.client.get("/v1/files/f/content", headers=own),
+        proxy.client.get("/v1/models/cheap", headers=own),
+    ]
+    assert [(await each).status for each in refused] == [401] * 6
+    listed = await (await proxy.client.get("/v1/models", headers=own)).json()
+    assert ([model["id"] for model in listed["data"]], held.received) == (["strong"], [])
+
+
+async def test_only_an_app_key_fails_over_to_a_held_key(mixed, vendor):
+    (proxy, held), vendor.answer = mixed, failing(503)
+    assert ((await proxy.chat(key="sk-own")).status, held.received) == (503, [])
+    assert (await proxy.chat(key="shop-key")).status == 200
+    assert held.last.headers["Authorization"] == "Bearer sk-vendor"

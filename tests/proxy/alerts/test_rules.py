@@ -123,3 +123,11 @@ def test_a_policy_that_loses_money(books):
     books.add(entry(saved={"history": -(10**9) // 2, "clean": 10**9}))
     [finding] = found(books)
     assert (finding.id, "0.50 USD" in finding.summary) == ("losing_policy:shop:history", True)
+
+
+def test_people_who_have_spent_their_budgets_share_one_alert(books):
+    per_user = {"budget": {"daily_usd": 1}, "overrides": {"u6": {"budget": {"daily_usd": 50}}}}
+    books.configure(apps={"shop": {"issued_keys": True, "per_user": per_user}})
+    books.add(*(entry(usd=n + 0.5, allowance=f"u{n}", named_by="key") for n in range(8)))
+    [summary] = [each.summary for each in found(books) if each.kind == "budget"]
+    assert 'daily budget: "u7", "u5", "u4", "u3", "u2" and 1 more.' in summary

@@ -90,3 +90,15 @@ def test_workers_say_that_they_need_redis():
         app, ["serve", "--workers", "2", "--config", str(ROOT / "config.yaml")]
     )
     assert (outcome.exit_code, "needs Redis" in outcome.stderr) == (1, True)
+
+
+def test_check_stays_short_with_many_apps(tmp_path):
+    apps = {f"app-{n}": {"budget": {"daily_usd": n}} for n in range(200)}
+    config = tmp_path / "c.yaml"
+    config.write_text(
+        json.dumps({"upstreams": {"u": {"base_url": "http://127.0.0.1"}}, "apps": apps})
+    )
+    printed = CliRunner().invoke(app, ["check", "--config", str(config)]).stdout
+    assert (printed.count("\n") < 30, "app-3 and 196 more" in printed) == (True, True)
+    one = CliRunner().invoke(app, ["check", "--config", str(config), "--app", "app-99"]).stdout
+    assert "App app-99, at /apps/app-99/v1" in one

@@ -29,6 +29,7 @@ def write_first_ledger(settings, batch):
             connection.execute(table.insert(), [dict(zip(columns, r, strict=False)) for r in rows])
 
         insert("requests", FIRST_COLUMNS, batch.rows)
+        del batch.totals["daily_groups"]
         for name, totals in batch.totals.items():
             rows = [(*key, *values) for key, values in totals.items()]
             insert(name, TOTALS[name].keys + TOTALS[name].measures, rows)
@@ -44,6 +45,8 @@ def test_the_first_ledger_migrates_with_the_same_totals(books):
 
     new = entry(units={"web_searches": 2})
     books.add(new)
+    people = [(row["user"], row["cost_usd"]) for row in books.report("user")["rows"]]
+    assert people == [("", 1), ("(before totals by user were kept)", 3)]
     with books.queries() as queries:
         units = [queries.request(each.request_id)[0]["units"] for each in (old[0], new)]
     assert units == [None, '{"web_searches":2}']

@@ -118,3 +118,16 @@ async def test_the_app_that_made_a_batch_pays_for_it(start_proxy):
     await fetch_results(proxy, "openai", "/apps/reader/v1")
     assert [entry.app for entry in proxy.entries if entry.kind == "batch"] == ["default"]
     assert await create(proxy, "openai") == 200
+
+
+async def test_whoever_made_a_batch_pays_from_their_own_budget(start_proxy):
+    proxy = await start_proxy(apps={"default": {"per_user": BUDGET["default"]}})
+    headers = proxy.client.session.headers
+    headers["x-tokenweir-user"] = "u1"
+    assert [await create(proxy, "anthropic") for _ in range(2)] == [200, 402]
+    headers["x-tokenweir-user"] = "u2"
+    await fetch_results(proxy, "anthropic")
+    rows = (await (await proxy.client.get("/api/report?by=user")).json())["rows"]
+    assert {row["user"]: row["cost_usd"] for row in rows} == {"u1": 0.00375, "u2": 0}
+    headers["x-tokenweir-user"] = "u1"
+    assert await create(proxy, "anthropic") == 200

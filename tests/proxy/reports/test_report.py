@@ -91,3 +91,35 @@ def test_periods(given, first, last):
 def test_a_bad_period_is_named(given):
     with pytest.raises(SelectionError):
         select(given, date(2027, 1, 13))
+
+
+@pytest.mark.parametrize(
+    ("first", "last", "usd"),
+    [
+        ("01-01", "03-31", 63),
+        ("01-11", "03-15", 30),
+        ("02-01", "02-28", 12),
+        ("02-05", "02-25", 12),
+        ("02-11", "02-28", 8),
+        ("01-15", "02-15", 6),
+    ],
+)
+def test_people_are_reported_for_any_days_after_their_rows_are_gone(books, first, last, usd):
+    days = [f"2027-0{month}-{day} 12:00" for month in (1, 2, 3) for day in (10, 20)]
+    books.add(*(entry(at(day), usd=2**n, end_user="u1") for n, day in enumerate(days)))
+    with books.database.connect() as connection:
+        connection.exec_driver_sql("DELETE FROM requests")
+    selection = Selection(*(date.fromisoformat(f"2027-{day}") for day in (first, last)))
+    for by in (["user"], ["month", "user"], ["day", "app", "user"]):
+        rows = books.report(*by, selection=selection)["rows"]
+        assert ({row["user"] for row in rows}, sum(r["cost_usd"] for r in rows)) == ({"u1"}, usd)
+
+
+def test_labels_are_bounded_and_key_holders_are_always_kept(books, monkeypatch):
+    monkeypatch.setattr("tokenweir.ledger.batch.MAX_NAMES", 1)
+    holder = entry(usd=5, end_user="u1", allowance="u1", named_by="key")
+    books.add(*(entry(end_user=name) for name in "abc"), holder)
+    rows = [(row["user"], row["cost_usd"]) for row in books.report("user")["rows"]]
+    assert rows == [("u1", 5), ("(other)", 2), ("a", 1)]
+    with pytest.raises(SelectionError, match="not kept by model"):
+        books.report("user", "model")

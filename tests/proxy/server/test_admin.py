@@ -140,3 +140,10 @@ async def test_a_browser_signs_in_behind_a_path_prefix(page, proxy, prefixed):
     async with page.expect_download() as download:
         await sign_in(page, link, proxy.admin_token)
     assert "strong" in (await (await download.value).path()).read_text("utf-8-sig")
+
+
+async def test_the_dashboard_lists_people_as_text(page, proxy):
+    await proxy.chat(user="<b>u1</b>")
+    await sign_in(page, str(proxy.client.make_url("/dashboard")), proxy.admin_token)
+    await page.get_by_role("tab", name="By user").click()
+    await expect(page.locator("#breakdown td").first).to_have_text("<b>u1</b>")

@@ -93,3 +93,12 @@ async def test_a_million_values_are_refused_but_not_as_many_commas_in_a_text(pro
 async def test_a_draining_proxy_says_that_it_will_close_the_connection(proxy, stream):
     proxy.client.app[PROXY].is_draining = True
     assert (await proxy.chat(stream=stream)).headers["Connection"] == "close"
+
+
+async def test_the_session_is_ours_or_else_the_clients(proxy, vendor):
+    names = ["x-tokenweir-session", "x-claude-code-session-id", "session-id", "x-session-id"]
+    for first in range(len(names) + 1):
+        await proxy.chat(headers={name: f"from {name}" for name in names[first:]}, seed=first)
+    await proxy.booked(5)
+    assert [entry.session for entry in proxy.entries] == [*(f"from {n}" for n in names), None]
+    assert vendor.received[0].headers["session-id"] == "from session-id"

@@ -5,7 +5,8 @@ import pytest
 
 from tests.support.clock import Clock
 from tokenweir.access.admin_token import SESSION_SECONDS
-from tokenweir.access.callers import SESSION_COOKIE, key_hash
+from tokenweir.access.callers import SESSION_COOKIE
+from tokenweir.access.keys import key_hash
 from tokenweir.config.loader import ConfigError
 from tokenweir.server.app import PROXY
 

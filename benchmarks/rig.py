@@ -27,9 +27,15 @@ local pieces = {}
 for piece in (io.open(%s):read("*a") .. "UNIQUE"):gmatch("(.-)UNIQUE") do
   pieces[#pieces + 1] = piece
 end
-local count, headers = %d, {%s}
+local count, headers, cycle, numbered = %d, {%s}, %d, {}
+for name, value in pairs(headers) do
+  numbered[name] = value:match("(.*)NTH$")
+end
 request = function()
   count = count + 1
+  for name, start in pairs(numbered) do
+    headers[name] = start .. (count %% cycle)
+  end
   return wrk.format("POST", nil, headers, table.concat(pieces, tostring(count)))
 end
 done = function(summary, latency)
@@ -146,13 +152,18 @@ class Rig(contextlib.ExitStack):
             lambda port: [*PYTHON, "tokenweir", "serve", "--config", config, "--port", port]
         )
 
-    def load(self, server, body, seconds, connections=CONNECTIONS, path="/v1/chat/completions"):
+    def load(
+        self, server, body, seconds, connections=CONNECTIONS, path="/v1/chat/completions", cycle=1
+    ):
+        """`NTH` at the end of a header counts from 0 to `cycle`, again and again."""
         folder = Path(tempfile.mkdtemp(dir=self.folder))
         (folder / "body").write_text(json.dumps(body, ensure_ascii=False))
         headers = {"Content-Type": "application/json", "Authorization": "Bearer benchmark"}
         listed = ", ".join(f'["{name}"] = "{v}"' for name, v in (headers | server.headers).items())
         first = time.time() % 10**5 * 10**7
-        (folder / "load.lua").write_text(_SCRIPT % (json.dumps(f"{folder}/body"), first, listed))
+        (folder / "load.lua").write_text(
+            _SCRIPT % (json.dumps(f"{folder}/body"), first, listed, cycle)
+        )
         options = ["-t1", f"-c{connections}", f"-d{seconds}s", "--timeout", "60s"]
         command = _on_core(0, ["wrk", *options, "-s", folder / "load.lua", server.url + path])
         output = subprocess.run(command, capture_output=True, text=True, check=True).stdout

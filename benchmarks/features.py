@@ -7,6 +7,7 @@ import time
 import urllib.request
 
 from benchmarks.rig import MODEL, Rig, history_of, request_of, show, show_head
+from tests.support.claude import as_messages, with_own_marker
 from tests.support.messages import WORDS, calling, chat, orders, requests_of, result, user
 
 CHAT, SIZE = "/v1/chat/completions", 40_000
@@ -29,6 +30,14 @@ def as_responses(size):
     return {"model": MODEL, "input": request_of(size)["messages"]}
 
 
+def as_claude(size):
+    return as_messages(request_of(size)["messages"], model="claude-sonnet-5-6")
+
+
+def as_agent(size):
+    return with_own_marker(as_claude(size))
+
+
 CASES = {
     "A history seen before": (CHAT, request_of),
     "A history never seen": (CHAT, never_seen),
@@ -36,6 +45,9 @@ CASES = {
     "`support`, with 1,000 intents": (f"/apps/support{CHAT}", request_of),
     "Responses": ("/v1/responses", as_responses),
     "Translated for Anthropic": (CHAT, lambda size: request_of(size, model="claude-sonnet-5-6")),
+    "Messages, with markers placed": ("/v1/messages", as_claude),
+    "Messages, from an agent with `keep_warm`": ("/apps/coding/v1/messages", as_agent),
+    "With breakpoints": (CHAT, lambda size: request_of(size, model="gpt-6.2-sol")),
     "With a budget and rate limits": (f"/apps/limited{CHAT}", request_of),
     "Embeddings": (
         "/v1/embeddings",
@@ -54,9 +66,11 @@ def settings_for(vendor):
     return {
         "upstreams": {
             "mock": {"base_url": f"{vendor}/v1", "cheap_model": "gpt-4o-mini"},
+            "openai": {"base_url": f"{vendor}/v1", "vendor": "openai", "models": ["gpt-6*"]},
             "claude": {"base_url": vendor, "kind": "anthropic", "models": ["claude*"]},
         },
         "apps": {
+            "coding": {"preset": "coding"},
             "support": {"preset": "support", "policies": {"intents": {"answers": answers}}},
             "limited": {"budget": {"daily_usd": 10**6}, "limits": limits},
         },

@@ -21,7 +21,9 @@ from tokenweir_policies.engine.chain import Chain
 SESSION_COOKIE = "tokenweir_admin"
 _SESSION_COOKIE = re.compile(rf"\b{SESSION_COOKIE}=[^;]*;? *")
 _SEND_A_KEY = "Send an app key of this proxy as the API key."
-_SAFE_HEADERS = ("content-type", "accept", "user-agent", "traceparent")
+_SAFE_HEADERS = (
+    "content-type accept user-agent traceparent anthropic-version anthropic-beta".split()
+)
 # These separate one key's projects, which must not share stored text either.
 _SCOPE_HEADERS = (*headers.CREDENTIALS, "openai-organization", "openai-project")
 

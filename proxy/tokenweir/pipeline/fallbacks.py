@@ -34,7 +34,8 @@ class Fallbacks:
         self._failover = None if has_hidden_history else prompt.upstream.settings.failover
         if self._failover and self._failover.upstream:
             target = self._request.upstreams.named[self._failover.upstream]
-            if not self._request.caller.may_reach(target.settings):
+            can_serve = target is prompt.upstream or target.speaks(prompt.dialect.endpoint)
+            if not (can_serve and self._request.caller.may_reach(target.settings)):
                 self._failover = None
         self._outage: Failure | None = None
         """What made the request fail over."""

@@ -52,6 +52,7 @@ async def _send(call: _Call, policy: str, pings: Pings) -> bool:
         return False
     prices, usage = call.upstream.model_info(call.model, entry.time), pings.expected_usage()
     if call.body is None:
+        request.caller.book_person_on(entry)
         entry.shadow_saved = {policy: -prices.bill(usage)}
         pings.record(entry.time, usage, prices.bill(usage))
         services.recorder.book(entry)

@@ -11,7 +11,7 @@ import aiohttp
 from multidict import CIMultiDict
 from yarl import URL
 
-from tokenweir.apis.registry import TRANSLATIONS
+from tokenweir.apis.registry import MESSAGES, TRANSLATIONS
 from tokenweir.apis.translate.translator import Target
 from tokenweir.apis.usage import usage_paths
 from tokenweir.config.model import Config
@@ -73,6 +73,10 @@ class Upstream:
     def named_models(self) -> list[str]:
         named = self.settings.cheap_model, *self.settings.models
         return [model for model in named if model and not set(model) & set("*?[")]
+
+    def speaks(self, endpoint: str) -> bool:
+        """False where it is not known to take Messages, which nothing translates from."""
+        return endpoint != MESSAGES or self._adapter.api == MESSAGES
 
     def model_info(self, model: str, now: float, service_tier: str | None = None) -> ModelInfo:
         return self._model_info(model, now // _PRICE_PERIOD_SECONDS, service_tier)

@@ -7,6 +7,8 @@ import pytest
 
 from tests.support.claude import CachingClaude, as_messages, with_own_marker
 from tests.support.messages import chat, requests_of
+from tokenweir.config.model import AppSettings
+from tokenweir.server.app import PROXY
 
 CLAUDE = {"kind": "anthropic", "prompt_cache": "markers"}
 KEEP_WARM = {"keep_warm": {"minutes": 30}}
@@ -167,3 +169,15 @@ async def test_nothing_waits_on_disk_or_beyond_its_memory(agent, tmp_path):
     assert 30_000 < proxy.services.pings.bytes <= 60_000
     words = turns()[0][1]["content"][:40].encode()
     assert not any(words in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+
+
+async def test_they_stop_when_the_key_is_taken_away(agent):
+    proxy = await agent.start(apps={"default": {"keys": ["one"]}})
+    proxy.client.session.headers["x-api-key"] = "one"
+    await agent.say(turns()[0])
+    await agent.wait(300)
+    config = proxy.services.config
+    apps = {"default": AppSettings(keys=["two"])}
+    await proxy.client.app[PROXY].use(config.model_copy(update={"apps": apps}))
+    await agent.wait(900)
+    assert len(agent.pings) == 1

@@ -20,6 +20,7 @@ from tests.support.messages import (
     user,
 )
 from tests.support.model import message_events, message_of, send_events
+from tests.support.vendor import failing
 
 CLAUDE = {"kind": "anthropic", "prompt_cache": "markers", "cheap_model": "cheap"}
 THINKING = {"type": "thinking", "thinking": "", "signature": "c2ln"}
@@ -233,3 +234,13 @@ async def test_count_tokens_is_relayed_free(start, vendor):
     response = await proxy.client.post("/v1/messages/count_tokens", json=body)
     assert (await response.json(), vendor.last.body) == ({"input_tokens": 7}, body)
     assert (await proxy.booked()).cost == 0
+
+
+@pytest.mark.parametrize(("kind", "status"), [("anthropic", 200), ("openai", 529)])
+async def test_it_fails_over_only_to_an_upstream_with_the_same_api(start, vendor, kind, status):
+    main = {"base_url": vendor.url, "retries": 0, "failover": {"upstream": "spare"}, **CLAUDE}
+    spare = {"base_url": vendor.url, "kind": kind, "models": []}
+    proxy = await start(upstreams={"main": main, "spare": spare})
+    vendor.answer = failing(529, times=1)
+    response = await proxy.client.post("/v1/messages", json=as_messages([user("Why?")]))
+    assert response.status == status

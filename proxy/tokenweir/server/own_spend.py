@@ -20,8 +20,11 @@ async def own_spend(caller: Caller, services: Services) -> dict[str, Any]:
     zone = services.config.timezone
     today, limits = day_of(services.clock(), zone), {b.period: b.nanos for b in person.budgets}
     answer: dict[str, Any] = {"app": caller.app.name, "user": person.name}
-    for period in PERIODS:
-        spent, limit = await services.budgets.spent_by(person.id, period, today), limits.get(period)
+    amounts = {each: await services.budgets.spent_by(person.id, each, today) for each in PERIODS}
+    if "monthly" not in limits:  # then it is read from the ledger, and may lag behind the day
+        amounts["monthly"] = max(amounts.values())
+    for period, spent in amounts.items():
+        limit = limits.get(period)
         answer[period] = {
             "spent_usd": spent / NANOS_PER_USD,
             "budget_usd": limit and limit / NANOS_PER_USD,

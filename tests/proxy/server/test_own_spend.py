@@ -12,5 +12,6 @@ async def test_a_key_holder_reads_only_their_own_spend(start_proxy, operator):
     answer = await read(mine)
     assert [answer["daily"][f"{n}_usd"] for n in ("spent", "budget", "left")] == [0.0025, 1, 0.9975]
     assert (answer["user"], answer["monthly"]["left_usd"]) == ("u1", None)
+    assert answer["monthly"]["spent_usd"] == 0.0025
     assert (await read(other))["daily"]["spent_usd"] == 0
     assert [await read(key) for key in ("app-key", "sk-own", mine[:-1])] == [403, 403, 401]

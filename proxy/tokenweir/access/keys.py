@@ -14,6 +14,7 @@ HASHED = "sha256:"
 _OUR_PREFIX = re.compile(r"(?<![\w-])tw-", re.IGNORECASE)
 # A whole key, with one slip in its prefix.
 _OUR_SHAPE = re.compile(r"(?:.?w-|t.?-|tw.?|wt-|t-w|t.w-|.tw-)[\w-]{43}", re.IGNORECASE)
+_KEY_IN_TEXT = re.compile(r"(?<![\w-])tw-[\w-]{43}(?![\w-])", re.ASCII)
 _KEY_IN_QUERY = re.compile(r"=tw-[\w-]{40}")
 
 
@@ -113,6 +114,10 @@ def invalid_key(message: str) -> ApiError:
 
 def new_key() -> str:
     return f"tw-{secrets.token_urlsafe(32)}"
+
+
+def holds_a_key(text: str) -> bool:
+    return _KEY_IN_TEXT.search(text) is not None
 
 
 def key_hash(configured: str) -> str:

@@ -46,7 +46,7 @@ def new(
     if (app, user, users_file, expires) == (None,) * 4:
         _print_app_key(new_key(), kind)
         return
-    from tokenweir.ledger.issued_keys import KeyRow, add_keys
+    from tokenweir.ledger.issued_keys import KeyRow, add_keys, revoke_keys
 
     names, now = _names(user, users_file), time.time()
     if app is None or not names:
@@ -62,7 +62,12 @@ def new(
     with _database(config) as connection:
         add_keys(connection, list(rows.values()))
     shown = [_shown(row, now) | {"key": key} for key, row in rows.items()]
-    _print(shown if users_file else shown[0], kind)
+    try:
+        _print(shown if users_file else shown[0], kind)
+    except OSError as error:
+        with _database(config) as connection:
+            revoke_keys(connection, [row.hash for row in rows.values()], now)
+        fail(f"the keys could not be printed, so they were revoked: {error.strerror}")
     if kind == "table":
         typer.echo("A key is shown only now, since only its hash is stored.")
 
@@ -78,8 +83,11 @@ def list_keys(
     from tokenweir.ledger.issued_keys import read_keys
 
     names = _names(user, None)
-    with _database(load(config_file)) as connection:
+    config = load(config_file)
+    with _database(config) as connection:
         rows = _matching(read_keys(connection), app, names)
+    if app is not None and not rows and app not in config.apps:
+        fail(f"the config has no app named `{app}`, and no key was issued for one")
     _print([_shown(row, time.time()) for row in rows], kind)
 
 
@@ -125,22 +133,24 @@ def _print_app_key(key: str, kind: Kind) -> None:
 
 
 def _names(user: str | None, users_file: Path | None) -> list[str]:
-    from tokenweir.cli.names_file import read_names
-    from tokenweir.config.people import check_person_name
+    from tokenweir.cli.names_file import read_name, read_names
 
     if user is not None and users_file:
         fail("give --user or --users-file, not both")
     try:
         if users_file:
             return read_names(users_file)
-        return [] if user is None else [check_person_name(user.strip())]
+        return [] if user is None else [read_name(user)]
     except ValueError as error:
         fail(str(error) if users_file else f"--user: {error}")
 
 
 def _lifetime(given: str) -> int:
     if not (found := re.fullmatch(r"([1-9][0-9]{0,4})([smhd])", given)):
-        fail("write --expires as a number and one of d, h, m or s, such as 90d")
+        fail(
+            "write --expires as a whole number from 1 to 99999 and d (days), h (hours), "
+            "m (minutes) or s (seconds), such as 90d"
+        )
     return int(found[1]) * _UNIT_SECONDS[found[2]]
 
 
@@ -157,8 +167,13 @@ def _database(config: "Config") -> Iterator["Connection"]:
 
 
 def _matching(rows: list["KeyRow"], app: str | None, names: list[str]) -> list["KeyRow"]:
+    from tokenweir.config.people import canonical_name
+
     people = set(names)
-    found = [r for r in rows if app in (None, r.app) and (not people or r.end_user in people)]
+    found = [row for row in rows if app in (None, row.app)]
+    if people:  # an earlier build stored names as they were given
+        found = [row._replace(end_user=canonical_name(row.end_user).strip()) for row in found]
+        found = [row for row in found if row.end_user in people]
     return sorted(found, key=lambda row: (row.app, row.end_user, row.created))
 
 

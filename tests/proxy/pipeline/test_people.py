@@ -92,3 +92,9 @@ async def test_the_proxys_own_call_is_booked_to_the_person(start_proxy, operator
     assert (answers, await ask(proxy, key)) == (["Hello.", None], 402)
     [row] = (await (await proxy.client.get("/api/report?by=user")).json())["rows"]
     assert (row["user"], row["named_by"], row["cost_usd"]) == ("u1", "key", 0.005)
+
+
+async def test_an_override_finds_a_name_in_another_unicode_form(start_proxy, operator):
+    key, overrides = operator.issue("Jos\u00e9"), {"Jose\u0301": {"budget": None}}
+    proxy = await start_proxy(apps=app_with(budget=ONE_CALL, overrides=overrides))
+    assert [await ask(proxy, key) for _ in range(2)] == [200, 200]

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from tokenweir.config.model import Config
+from tokenweir.config.people import PerUserSettings
 from tokenweir.config.redaction import shown_value
 from tokenweir.http.errors import ApiError
 from tokenweir.ledger import LedgerError
@@ -85,7 +86,16 @@ def _app_lines(config: Config, name: str) -> Iterator[str]:
     if app and app.issued_keys:
         yield f"  {'issued_keys':<15}on      accepts the keys of `tokenweir keys new`"
     if app and app.per_user:
-        yield f"  {'per_user':<15}on      gives each person their own budget and limits"
+        yield f"  {'per_user':<15}{_per_user_status(app.per_user)}"
+
+
+def _per_user_status(settings: PerUserSettings) -> str:
+    overrides = [settings.overridden_for(name) for name in settings.overrides]
+    if settings.limits_anything:
+        return "on      gives each person their own budget and limits"
+    if any(each.limits_anything for each in overrides):
+        return "on      limits only the people in per_user.overrides"
+    return "idle    to switch it on, set an amount in per_user.budget or per_user.limits"
 
 
 def _status(policy: AnyPolicy, mode: Mode, config: Config) -> str:

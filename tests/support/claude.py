@@ -66,7 +66,7 @@ class CachingClaude:
             "cache_creation_input_tokens": used.written,
             "output_tokens": output,
         }
-        if '"1h"' in json.dumps(body):
+        if '"1h"' in json.dumps(body["messages"]):
             lifetimes = {"ephemeral_1h_input_tokens": used.written, "ephemeral_5m_input_tokens": 0}
             message["usage"]["cache_creation"] = lifetimes
         if body.get("stream"):

@@ -79,7 +79,8 @@ class Grounding(Policy[GroundingSettings]):
     reapply = on_request
 
     async def when_skipped(self, context: PolicyContext) -> Decision | None:
-        if context.original.options.has_hidden_history:
+        # The model may then have read what the request does not show.
+        if context.original.options.has_hidden_history or context.original.has_hosted_tools:
             return None
         review, buffers = functools.partial(self._review, context), self.settings.buffer_streams
         return Decision(context.prompt, "checks the reply", review=review, buffers=buffers)
@@ -116,6 +117,7 @@ def _unknown(named: list[list[str]], prompt: Conversation) -> list[bool]:
     """`AB-1042` in the prompt also covers `AB1042`, since a model may change separators."""
     parts = [prompt.preamble.text, *(message.text for message in prompt.messages)]
     parts += [call.arguments for message in prompt.messages for call in message.calls]
+    parts += [m.raw.decode(errors="replace") for m in prompt.messages if m.has_attachment]
     given = "\n".join(parts).lower().replace("\\/", "/")
     without_separators = functools.cache(lambda: _SEPARATORS.sub("", given))
 

@@ -64,7 +64,8 @@ class LoopGuard(Policy[LoopGuardSettings]):
             if 0 < settings.max_rounds <= len(rounds):
                 return f"reached {settings.max_rounds} tool rounds"
             if len(rounds) <= compared and message.role == "tool":
-                rounds[-1].append(message.text)
+                # Two images may differ under the same words.
+                rounds[-1].append(message.digest.hex() if message.has_attachment else message.text)
             elif len(rounds) <= compared:
                 rounds[-1] += [(call.name, call.arguments) for call in message.calls]
             later = message.role

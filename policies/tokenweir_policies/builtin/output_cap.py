@@ -110,7 +110,9 @@ class OutputCap(Policy[OutputCapSettings]):
             if room and settings.reasoning_tokens is not None:
                 room = max(settings.reasoning_tokens, options.thinking_tokens or 0)
             cap = settings.max_tokens + room
-            values["max_tokens"] = min(cap, options.max_tokens or cap)
+            values["max_tokens"] = (
+                cap if options.max_tokens is None else min(cap, options.max_tokens)
+            )
         return prompt, values
 
     def _lowered(self, effort: str | None, traits: ModelTraits) -> str | None:

@@ -1,12 +1,15 @@
 """Sends only the tools that a scene needs, the same on every turn."""
 
 import functools
+import re
 from fnmatch import fnmatchcase
 
 import msgspec
 from pydantic import Field
 
 from tokenweir_policies.core.policy import Decision, Policy, PolicyContext, PolicySettings
+
+_FOUND_BY_SEARCH = re.compile(rb'"tool_name"\s*:\s*"([\w.-]+)"')
 
 
 class ToolsSettings(PolicySettings):
@@ -43,9 +46,14 @@ class Tools(Policy[ToolsSettings]):
             return await self.reapply(context)
         needed = {call.name for message in prompt.messages for call in message.calls}
         needed.update(prompt.options.named_tools, [""])
+        if any(tool.is_deferred for tool in tools):
+            found = (each.raw for each in prompt.messages if each.has_attachment)
+            needed.update(name.decode() for raw in found for name in _FOUND_BY_SEARCH.findall(raw))
         kept = [tool.name for tool in tools if tool.name in needed or self._is_listed(tool.name)]
         if not kept and prompt.options.tool_choice == "required":
             return Decision(prompt, "no listed tool is offered, and a call is required")
+        if kept and all(tool.is_deferred for tool in tools if tool.name in kept):
+            return Decision(prompt, "only deferred tools would be left, which vendors refuse")
         return self._keep(context, kept)
 
     async def reapply(self, context: PolicyContext) -> Decision | None:

@@ -30,6 +30,8 @@ class Tool(NamedTuple):
     name: str
     """Empty for a tool that the vendor runs itself."""
     schema: bytes | None
+    is_deferred: bool = False
+    """The model sees it only once a tool search has found it."""
 
 
 @dataclass(slots=True, eq=False)

@@ -147,6 +147,7 @@ class Pings(Protocol):
     """Calls that renew the vendor's cache of one request. It holds no prompt, and may be kept."""
 
     key: bytes
+    """A later request with the same key takes these over."""
     due: float
     """When the next one should be considered."""
 
@@ -211,6 +212,7 @@ class RequestInfo(NamedTuple):
     headers: Mapping[str, str] = {}
     """Those that the vendor will get."""
     app: str = ""
+    session: str = ""
 
 
 @dataclass(slots=True, eq=False)
@@ -239,7 +241,6 @@ class PolicyContext:
     repaired_hash: bytes = b""
     """Stands for `setup_hash` once a policy has repaired the tools or instructions."""
     inherited: Record | None = None
-    inherited_key: bytes = b""
     is_kept_warm: bool = False
     """A policy has made the vendor keep the inherited request past its usual lifetime."""
     asked_lifetime: str = ""
@@ -347,6 +348,18 @@ class PolicyContext:
         """The client is an agent that looks after its own cache and history."""
         client = self.request_info.headers.get("user-agent", "")
         return bool(_AGENTS.match(client)) or self.original.dialect.manages_itself(self.original)
+
+    @property
+    def conversation_key(self) -> bytes:
+        """The same for all of a conversation's turns, edits and side requests."""
+        prompt, session = self.original, self.request_info.session.encode()
+        opening = prompt.messages[prompt.opening_end - 1].digest
+        return store_key(self.scope, b"conversation", prompt.model.encode(), session, opening)
+
+    @property
+    def kept_key(self) -> bytes:
+        """Set in the store while a policy has the vendor keep this conversation."""
+        return self.conversation_key + b"kept"
 
     @property
     def wants_fresh_reply(self) -> bool:

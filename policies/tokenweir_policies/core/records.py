@@ -38,7 +38,7 @@ class Record(msgspec.Struct, frozen=True, gc=False):
     seconds: float = 0
     """The cache lifetime that the request asked for, if it asked for one."""
     may_be_kept: bool = False
-    """The store may have an entry under `kept_key` for as long as the vendor keeps the prompt."""
+    """A policy may make the vendor keep the prompt past its lifetime, and say so in the store."""
 
 
 decode_record = msgspec.msgpack.Decoder(Record).decode
@@ -47,10 +47,6 @@ encode = msgspec.msgpack.Encoder().encode
 
 def store_key(scope: bytes, kind: bytes, *parts: bytes) -> bytes:
     return hashlib.sha256(b"\0".join((scope, kind, *parts))).digest()[:KEY_BYTES]
-
-
-def kept_key(record_key: bytes) -> bytes:
-    return record_key + b"kept"
 
 
 def prefix_digests(conversation: Conversation, end: int, start: int = 0) -> bytes:

@@ -12,7 +12,6 @@ from tokenweir_policies.core.records import (
     decode_record,
     earlier_ends,
     encode,
-    kept_key,
     record_keys,
     setup_hash_of,
 )
@@ -48,14 +47,12 @@ async def inherit(context: PolicyContext) -> None:
         uses, lifetime, *rest = await context.read_once(
             [template, _lifetime_key(context), *flags, *keys]
         )
-        for key, stored in zip(keys, rest[len(flags) :], strict=True):
-            if stored:
-                context.inherited, context.inherited_key = decode_record(stored), key
-                break
+        stored = next(filter(None, rest[len(flags) :]), None)
+        context.inherited = decode_record(stored) if stored else None
         context.template = confirm_template(context, template, uses)
         context.cache_seconds = max(context.cache_seconds, float(lifetime or 0))
         if context.inherited and context.inherited.may_be_kept and not context.is_recent:
-            context.is_kept_warm = any(await context.read_once([kept_key(context.inherited_key)]))
+            context.is_kept_warm = any(await context.read_once([context.kept_key]))
     except Exception as error:
         context.observer.failure("store", error)
     expect_reuse(context)

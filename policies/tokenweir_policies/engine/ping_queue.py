@@ -35,15 +35,20 @@ class PingQueue(Generic[T]):
     def add(self, waiting: Waiting[T]) -> None:
         """If there is no room, those that have waited longest go."""
         pings = waiting.pings
-        self.drop(pings.key)
+        self._drop(pings.key)
         if pings.due == math.inf or waiting.size > self._max_bytes:
             return
         self._waiting[pings.key], self.bytes = waiting, self.bytes + waiting.size
         heapq.heappush(self._times, (pings.due, next(self._numbers), pings.key))
         while self.bytes > self._max_bytes:
-            self.drop(next(iter(self._waiting)))
+            self._drop(next(iter(self._waiting)))
 
-    def drop(self, key: bytes) -> None:
+    def put_back(self, waiting: Waiting[T]) -> None:
+        """After a ping, unless a later request has come meanwhile."""
+        if waiting.pings.key not in self._waiting:
+            self.add(waiting)
+
+    def _drop(self, key: bytes) -> None:
         if waiting := self._waiting.pop(key, None):
             self.bytes -= waiting.size
 
@@ -51,6 +56,6 @@ class PingQueue(Generic[T]):
         while self._times and self._times[0][0] <= now:
             due, _, key = heapq.heappop(self._times)
             if (waiting := self._waiting.get(key)) and waiting.pings.due == due:
-                self.drop(key)
+                self._drop(key)
                 return waiting
         return None

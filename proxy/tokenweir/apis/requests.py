@@ -239,7 +239,9 @@ class RequestDialect(ABC):
                 fields.pop(name, None)
         if not names:
             fields = {name: raw for name, raw in fields.items() if name not in _NEED_TOOLS}
-        return dataclasses.replace(prompt, fields=fields, preamble=self._preamble(fields))
+        fewer = dataclasses.replace(prompt, fields=fields, preamble=self._preamble(fields))
+        has_lost_marker = prompt.preamble.marks_tools and not fewer.preamble.marks_tools
+        return self.mark_tools(fewer) if has_lost_marker else fewer
 
     def manages_itself(self, prompt: Conversation) -> bool:
         marks_history = any(each.marks and each.role != "system" for each in prompt.messages)
@@ -367,7 +369,8 @@ def read_tool(raw: Raw) -> Tool:
         else None
     )
     is_clients = is_function or read_field(fields, "type", str) == "custom"
-    return Tool(read_field(inner, "name", str) or "" if is_clients else "", schema)
+    name = read_field(inner, "name", str) or "" if is_clients else ""
+    return Tool(name, schema, bool(read_field(fields, "defer_loading", bool)))
 
 
 def shared_options(values: dict[str, Any], output_format: dict[str, Any]) -> Options:

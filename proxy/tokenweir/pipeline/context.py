@@ -8,6 +8,7 @@ from aiohttp import web
 from msgspec import Raw
 
 from tokenweir.access.callers import Caller
+from tokenweir.access.keys import holds_a_key
 from tokenweir.access.shared_keys import check_shared_use
 from tokenweir.apis.raw_json import join_body, read_field, split_body
 from tokenweir.http.errors import ApiError
@@ -73,4 +74,11 @@ class RequestContext:
 
 
 def user_named_in(fields: Mapping[str, Raw]) -> str | None:
-    return label(read_field(fields, "safety_identifier", str) or read_field(fields, "user", str))
+    named = read_field(fields, "safety_identifier", str) or read_field(fields, "user", str)
+    return user_label(named)
+
+
+def user_label(name: str | None) -> str | None:
+    """Some clients send their key as the user's name, and it must not reach the books."""
+    name = (name or "").strip()
+    return "(a key)" if holds_a_key(name) else label(name) or None

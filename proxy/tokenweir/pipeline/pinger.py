@@ -30,4 +30,4 @@ class Pinger(PingQueue[Send]):
 
     async def _ping(self, waiting: Waiting[Send]) -> None:
         if await waiting.call():
-            self.add(waiting)
+            self.put_back(waiting)

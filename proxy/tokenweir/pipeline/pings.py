@@ -8,6 +8,7 @@ import functools
 from typing import NamedTuple
 
 from tokenweir.apis.raw_json import join_body
+from tokenweir.config.model import Config
 from tokenweir.limits.reservation import CostEstimate
 from tokenweir.pipeline.context import RequestContext
 from tokenweir.pipeline.estimates import Expected
@@ -26,6 +27,7 @@ class _Call(NamedTuple):
     model: str
     body: bytes | None
     """None in shadow, where the ping is only priced."""
+    config: Config
 
 
 def queue_pings(prompt: Prompt, context: PolicyContext) -> None:
@@ -37,18 +39,37 @@ def queue_pings(prompt: Prompt, context: PolicyContext) -> None:
             body = join_body(
                 prompt.dialect.requests.write(ping, profile), prompt.parsed.has_stand_ins
             )
-        call = _Call(dataclasses.replace(prompt.request, body=b""), prompt.upstream, model, body)
+        call = _Call(
+            dataclasses.replace(prompt.request, body=b""),
+            prompt.upstream,
+            model,
+            body,
+            prompt.request.services.config,
+        )
         send = functools.partial(_send, call, policy, pings)
         prompt.request.services.pings.add(
             Waiting(policy, pings, send, len(body or b"") + _OVERHEAD_BYTES)
         )
 
 
+def _has_same_settings(call: _Call, policy: str) -> bool:
+    """False once a reload has changed the policy for this app."""
+    app, scene = call.request.entry.app, call.request.entry.scene
+
+    def settings(config: Config) -> object:
+        known = scene if app in config.apps and scene in config.apps[app].scenes else None
+        return config.mode, config.policies_for(app, known)[policy]
+
+    current = call.request.services.config
+    return current is call.config or settings(current) == settings(call.config)
+
+
 async def _send(call: _Call, policy: str, pings: Pings) -> bool:
     """False if no more should follow."""
     request = own_request(call.request, policy, call.model)
     entry, services = request.entry, request.services
-    if not request.caller.is_still_admitted() or not await pings.should_ping(entry.time):
+    is_wanted = request.caller.is_still_admitted() and _has_same_settings(call, policy)
+    if not is_wanted or not await pings.should_ping(entry.time):
         return False
     prices, usage = call.upstream.model_info(call.model, entry.time), pings.expected_usage()
     if call.body is None:

@@ -151,6 +151,7 @@ class Prompt:
                 None if retries is None else int(retries != "0"),
                 request.caller.headers,
                 entry.app,
+                entry.session or "",
             ),
         )
 

@@ -44,7 +44,6 @@ async def serve_with_policies(request: RequestContext, dialect: Dialect) -> None
     prompt = Prompt(request, dialect, body, await dialect.requests.read(body.fields))
     await prompt.run_policies()
     context, responder = prompt.context, Responder(prompt)
-    services.pings.drop(context.inherited_key)
     if decision := context.ending:
         responder.answer_locally(decision)
     elif context.shared_by:

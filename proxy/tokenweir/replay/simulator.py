@@ -96,7 +96,6 @@ class Simulator:
         # A log is a sample of a running app, whose model has answered before.
         self._store.touch(context.answered_key, _ANSWERED_SECONDS)
         await self.chain_of(line).run(context)
-        self._pings.drop(context.inherited_key)
         outcome = await self._bill(context, recorded.output_tokens)
         for job in memory.commit(context):
             await job()

@@ -21,7 +21,7 @@ from tokenweir.ledger import EncodingError, LedgerError
 from tokenweir.limits import rates
 from tokenweir.limits.client_timeouts import ClientTimer
 from tokenweir.limits.memory import MB
-from tokenweir.pipeline.context import RequestContext
+from tokenweir.pipeline.context import RequestContext, user_label
 from tokenweir.pipeline.model_list import list_models
 from tokenweir.pipeline.passthrough import pass_through
 from tokenweir.pipeline.people import admit_person
@@ -152,7 +152,7 @@ class Proxy:
         entry.app, entry.team = app.name, app.settings.team
         entry.scene = label(headers.text_of(http.headers.get(headers.SCENE)))
         entry.session = label(headers.session_of(http.headers))
-        entry.end_user = label(headers.text_of(http.headers.get(headers.USER)))
+        entry.end_user = user_label(headers.text_of(http.headers.get(headers.USER)))
         caller.book_person_on(entry)
         if trace := _TRACE.match(http.headers.get("traceparent", "")):
             entry.trace_id = trace[1]

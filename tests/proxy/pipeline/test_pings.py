@@ -6,7 +6,8 @@ import random
 import pytest
 
 from tests.support.claude import CachingClaude, as_messages, with_own_marker
-from tests.support.messages import chat, requests_of
+from tests.support.messages import assistant, chat, prose, requests_of, system, user
+from tests.support.vendor import failing
 from tokenweir.config.model import AppSettings
 from tokenweir.server.app import PROXY
 
@@ -181,3 +182,43 @@ async def test_they_stop_when_the_key_is_taken_away(agent):
     await proxy.client.app[PROXY].use(config.model_copy(update={"apps": apps}))
     await agent.wait(900)
     assert len(agent.pings) == 1
+
+
+async def test_edits_and_side_requests_share_one_series(agent):
+    await agent.start()
+    for request in turns():
+        await agent.say(request)
+        for aside in ("Suggest a next prompt.", "Give this a title."):
+            await agent.say([*request, assistant("Done."), user(aside)])
+        await agent.wait(200)
+    assert not agent.pings
+    await agent.wait(200)
+    assert len(agent.pings) == 1
+
+
+async def test_a_request_that_fails_does_not_end_them(agent, vendor):
+    proxy, (first, second, _) = await agent.start(), turns()
+    await agent.say(first)
+    vendor.answer = failing(429)
+    await proxy.client.post("/v1/messages", json=with_own_marker(as_messages(second)))
+    vendor.answer = agent.claude.answer
+    await agent.wait(400)
+    await agent.say(second)
+    assert agent.claude.usages[-1].cached
+
+
+async def test_switching_the_policy_off_ends_them(agent):
+    proxy = await agent.start()
+    await agent.say(turns()[0])
+    await proxy.client.app[PROXY].use(proxy.services.config.model_copy(update={"mode": "off"}))
+    await agent.wait(900)
+    assert not agent.pings
+
+
+async def test_what_the_clients_own_hour_would_have_kept_is_not_claimed(agent):
+    proxy, rules = await agent.start(), {"type": "text", "text": prose(1, 3000)}
+    rules["cache_control"] = {"type": "ephemeral", "ttl": "1h"}
+    for request in turns()[:2]:
+        await agent.wait(600)
+        await agent.say([system([rules]), *request[1:]])
+    assert proxy.entries[-1].saved["keep_warm"] == pytest.approx(2005 * 2400, rel=0.01)

@@ -13,6 +13,7 @@ from openai.types.chat import ChatCompletion
 
 from tests.support.messages import assistant, calling, chat, orders, requests_of, result, tool, user
 from tests.support.vendor import DONE, USAGE, completion, event, open_stream, opening, respond
+from tokenweir.access.keys import new_key
 from tokenweir.apis.chat.streams import ChatStream, from_events
 
 CHAT = "/v1/chat/completions"
@@ -385,3 +386,11 @@ async def test_shadow_reports_canned_answers_and_routing(start_proxy, vendor):
         assert vendor.last.body == {"model": "strong", "messages": [user(text)]}
     assert proxy.entries[0].shadow_saved == {"intents": proxy.entries[0].cost}
     assert proxy.entries[1].shadow_saved["routing"] > 0
+
+
+@pytest.mark.parametrize(
+    ("given", "booked"), [(" ", None), (new_key(), "(a key)")], ids=["blank", "key"]
+)
+async def test_a_users_name_is_never_blank_or_a_key(proxy, given, booked):
+    await proxy.chat(user=given)
+    assert (await proxy.booked()).end_user == booked

@@ -148,7 +148,8 @@ class JsonGuard(Policy[JsonGuardSettings]):
         if choice.calls:
             calls = [self._repair_call(context.original, call, choice) for call in choice.calls]
             return choice._replace(calls=tuple(filter(None, calls))) if all(calls) else None
-        if not context.expects_json:
+        # After a prefill, the reply is only the rest of the JSON.
+        if not context.expects_json or context.original.messages[-1].role == "assistant":
             return choice
         configured = self.settings.json_schema and self.settings.json_schema.encode()
         text = self._repair_text(

@@ -3,23 +3,38 @@
 import math
 from dataclasses import dataclass, field
 
+import msgspec
+
 from tokenweir_policies.builtin.keep_warm.pauses import Pauses, Terms
 from tokenweir_policies.core.conversation import Conversation
 from tokenweir_policies.core.costs import ModelInfo, Usage
-from tokenweir_policies.core.records import kept_key
 from tokenweir_policies.core.store import Store
 
 _SECONDS_AFTER_A_MISS = 3600
 
 
-def moved_on_key(record_key: bytes) -> bytes:
-    """Holds the time of the latest request that continued from that record."""
-    return record_key + b"moved on"
+class LastRequest(msgspec.Struct, frozen=True, array_like=True):
+    """The latest one of a conversation that the vendor answered."""
+
+    time: float = 0
+    tokens: int = 0
+    setup_hash: bytes = b""
+    lifetime: str = ""
+    """The longer one that its markers were given, if any."""
+
+    @staticmethod
+    def read(stored: bytes | None) -> "LastRequest":
+        return _decode_last(stored) if stored else LastRequest()
+
+
+_decode_last = msgspec.msgpack.Decoder(LastRequest).decode
 
 
 @dataclass(slots=True)
 class CachePings:
     key: bytes
+    """Holds the conversation's `LastRequest`."""
+    kept_key: bytes
     store: Store
     model: ModelInfo
     terms: Terms
@@ -52,9 +67,9 @@ class CachePings:
     async def should_ping(self, now: float) -> bool:
         if now > self.due + self.terms.lifetime - self.terms.interval:
             return False  # the cache has gone
-        keys = moved_on_key(self.key), self.setup_key, self.pauses_key, self._missed_key
-        moved_on, setup_used, pauses, has_missed = await self.store.get_many(keys)
-        if has_missed or float(moved_on or 0) > self.started:
+        keys = self.key, self.setup_key, self.pauses_key, self._missed_key
+        last, setup_used, pauses, has_missed = await self.store.get_many(keys)
+        if has_missed or LastRequest.read(last).time > self.started:
             return False
         # While other conversations keep the instructions cached, a miss would cost only the rest.
         is_shared = float(setup_used or 0) > max(self.started, now - self.terms.lifetime)
@@ -75,7 +90,7 @@ class CachePings:
             self.store.put(self._missed_key, b"1", _SECONDS_AFTER_A_MISS)
             self.due = math.inf
             return
-        self.store.put(kept_key(self.key), b"1", self.terms.lifetime)
+        self.store.put(self.kept_key, b"1", self.terms.lifetime)
         self.due = started + self.terms.interval
 
     @property

@@ -2,18 +2,15 @@
 
 import functools
 
-import msgspec
 from pydantic import Field
 
 from tokenweir_policies.builtin.keep_warm.pauses import Pauses, Terms
-from tokenweir_policies.builtin.keep_warm.pings import CachePings, moved_on_key
+from tokenweir_policies.builtin.keep_warm.pings import CachePings, LastRequest
 from tokenweir_policies.core.conversation import Conversation
 from tokenweir_policies.core.costs import ModelInfo, seconds_of
 from tokenweir_policies.core.policy import Bill, Decision, Policy, PolicyContext, PolicySettings
-from tokenweir_policies.core.records import kept_key, store_key
+from tokenweir_policies.core.records import encode, store_key
 from tokenweir_policies.templates.identity import LEARNING_SECONDS
-
-_NAME = "keep_warm"
 
 
 class KeepWarmSettings(PolicySettings):
@@ -21,16 +18,8 @@ class KeepWarmSettings(PolicySettings):
     """The longest pause that a cache is kept through. The policy makes paid calls of its own."""
 
 
-class State(msgspec.Struct, frozen=True):
-    lifetime: str
-    """The longer one that this conversation's markers are given, if any."""
-
-
-_decode_state = msgspec.msgpack.Decoder(State).decode
-
-
 class KeepWarm(Policy[KeepWarmSettings]):
-    name = _NAME
+    name = "keep_warm"
     purpose = "keeps a paused conversation in the vendor's cache"
     settings_type = KeepWarmSettings
 
@@ -40,49 +29,46 @@ class KeepWarm(Policy[KeepWarmSettings]):
     async def on_request(self, context: PolicyContext) -> Decision | None:
         prompt, model = context.prompt, context.model_info.with_lifetime(context.asked_lifetime)
         terms = Terms.of(model, context.cache_seconds, 60 * (self.settings.minutes or 0))
-        if context.key is None or not terms.max_pings:
+        if context.diverted_by or not (terms.max_pings and _is_cached(prompt, model)):
             return None
-        if context.inherited:
-            moved_on = moved_on_key(context.inherited_key)
-            context.store.put(moved_on, _time(context), terms.max_seconds + terms.lifetime)
-        if context.diverted_by or not _is_cached(prompt, model):
-            return None
-        pauses_key, setup_key = _keys(context, terms)
-        stored, setup_used = await context.read_once([pauses_key, setup_key])
-        pauses = _with_this_request(context, Pauses.read(stored), terms)
+        key, (pauses_key, setup_key) = context.conversation_key, _keys(context, terms)
+        stored_last, is_kept, stored, setup_used = await context.read_once(
+            [key, context.kept_key, pauses_key, setup_key]
+        )
+        last, pauses = LastRequest.read(stored_last), Pauses.read(stored)
+        pause, keeps_setup = context.now - last.time, last.setup_hash == _setup(context)
+        # A conversation that comes back with other instructions could not have used the cache.
+        if last.tokens and (keeps_setup or pause < terms.lifetime):
+            pauses.add_resumed(last.tokens, terms.pings_for(pause))
+        pauses.add_request(prompt.tokens, max(0, prompt.tokens - last.tokens * keeps_setup))
         context.store.put(pauses_key, pauses.packed(), LEARNING_SECONDS)
-        context.store.put(setup_key, _time(context), terms.lifetime)
+        context.store.put(setup_key, repr(context.now).encode(), terms.lifetime)
 
-        shared = prompt.tokens_before(prompt.instructions_end)
-        unaided = (shared if setup_used else 0) if context.is_kept_warm else prompt.tokens
-        cap = _ping_cap(prompt, model)
-        decision = Decision(prompt, "waits for a pause", State(""), unaided_tokens=unaided)
-        if lifetime := _lifetime_to_buy(context, pauses, terms, can_ping=cap is not None):
-            decision = decision._replace(
-                prompt=prompt.dialect.with_lifetime(prompt, lifetime),
-                reason=f"asked the vendor to keep it for {lifetime}",
-                state=State(lifetime),
-                on_bill=functools.partial(_note_lifetime, context, lifetime),
-            )
-        elif cap is None:
-            decision = decision._replace(reason="this request cannot be renewed by a cheap call")
+        was_kept = bool(is_kept) and keeps_setup and pause >= terms.lifetime
+        shared, cap = prompt.tokens_before(prompt.instructions_end), _ping_cap(prompt, model)
+        if was_kept or (keeps_setup and pause < terms.lifetime):
+            lifetime = last.lifetime  # it keeps the one that it was written with
         else:
-            keys = pauses_key, setup_key
+            lifetime = _lifetime_to_buy(context, pauses, terms, can_ping=cap is not None)
+        reason, pings = "this request cannot be renewed by a cheap call", None
+        if lifetime:
+            prompt = prompt.dialect.with_lifetime(prompt, lifetime)
+            reason = f"asked the vendor to keep it for {lifetime}"
+        elif cap is not None:
+            keys, share = (pauses_key, setup_key), shared / prompt.tokens
             pings = CachePings(
-                context.key,
-                context.store,
-                model,
-                terms,
-                context.now,
-                *keys,
-                shared / prompt.tokens,
-                cap,
+                key, context.kept_key, context.store, model, terms, context.now, *keys, share, cap
             )
-            decision = decision._replace(pings=pings, on_bill=functools.partial(_begin, pings))
-        if context.is_kept_warm:
-            reason = "kept the cache through a pause"
-            return decision._replace(reason=reason, reused_tokens=context.reused_tokens)
-        return decision
+            reason = "waits for a pause"
+        note = functools.partial(_note_answered, context, terms, lifetime, pings)
+        decision = Decision(prompt, reason, pings=pings, on_bill=note, unaided_tokens=prompt.tokens)
+        if not was_kept:
+            return decision
+        return decision._replace(
+            reason="kept the cache through a pause",
+            reused_tokens=context.reused_tokens,
+            unaided_tokens=max(shared if setup_used else 0, _outlasting(context.prompt, pause)),
+        )
 
 
 def _is_cached(prompt: Conversation, model: ModelInfo) -> bool:
@@ -99,30 +85,25 @@ def _is_cached(prompt: Conversation, model: ModelInfo) -> bool:
 def _keys(context: PolicyContext, terms: Terms) -> tuple[bytes, bytes]:
     """An app's people share their pauses, and its shadow runs keep their own."""
     owner = b"%d %b" % (context.is_dry_run, context.request_info.app.encode())
-    setup = context.repaired_hash or context.setup_hash
+    setup = _setup(context)
     return store_key(owner, b"pauses", b"%d" % terms.lifetime), store_key(owner, b"setup", setup)
 
 
-def _with_this_request(context: PolicyContext, pauses: Pauses, terms: Terms) -> Pauses:
-    last, tokens = context.inherited, context.prompt.tokens
-    earlier = last.sent_tokens if last and context.previous_state(_NAME) else 0
-    if last and earlier:
-        # A conversation that comes back with other instructions could not have used the cache.
-        pause = context.now - last.time
-        if context.keeps_sent_setup or pause < terms.lifetime:
-            pauses.add_resumed(earlier, terms.pings_for(pause))
-    pauses.add_request(tokens, max(0, tokens - earlier * context.keeps_sent_setup))
-    return pauses
+def _setup(context: PolicyContext) -> bytes:
+    return context.repaired_hash or context.setup_hash
+
+
+def _outlasting(prompt: Conversation, pause: float) -> int:
+    """The tokens that the client's own markers would have kept through the pause."""
+    ends = (at + 1 for at, each in enumerate(prompt.messages) if seconds_of(each.lifetime) > pause)
+    return prompt.tokens_before(end) if (end := max(ends, default=0)) else 0
 
 
 def _lifetime_to_buy(context: PolicyContext, pauses: Pauses, terms: Terms, can_ping: bool) -> str:
-    """A conversation whose cache holds keeps the lifetime that it was written with."""
-    model, last = context.model_info, context.previous_state(_NAME)
+    model = context.model_info
     lifetime = model.cache.longer_lifetime if model.cache.mode == "markers" else ""
     if seconds_of(lifetime) <= terms.lifetime:
         return ""
-    if last and context.is_warm:
-        return _decode_state(last).lifetime
     premium = model.with_lifetime(lifetime).price.cache_write - model.price.cache_write
     gain = pauses.gain_from_lifetime(terms, seconds_of(lifetime), premium)
     return lifetime if premium and gain > pauses.gain_from_pings(terms) * can_ping else ""
@@ -140,14 +121,14 @@ def _ping_cap(prompt: Conversation, model: ModelInfo) -> int | None:
     return cap if is_plain and not (has_budget or may_act) else None
 
 
-async def _begin(pings: CachePings, bill: Bill) -> None:
-    pings.begin(bill.usage)
-
-
-async def _note_lifetime(context: PolicyContext, lifetime: str, bill: Bill) -> None:
-    if context.key and (bill.usage.cached or bill.usage.written):
-        context.store.put(kept_key(context.key), b"1", seconds_of(lifetime))
-
-
-def _time(context: PolicyContext) -> bytes:
-    return repr(context.now).encode()
+async def _note_answered(
+    context: PolicyContext, terms: Terms, lifetime: str, pings: CachePings | None, bill: Bill
+) -> None:
+    """Only now has the conversation moved on: after a failure, the last request's pings go on."""
+    last = LastRequest(context.now, context.prompt.tokens, _setup(context), lifetime)
+    seconds = max(terms.max_seconds, seconds_of(lifetime)) + 2 * terms.lifetime
+    context.store.put(context.conversation_key, encode(last), seconds)
+    if lifetime and (bill.usage.cached or bill.usage.written):
+        context.store.put(context.kept_key, b"1", seconds_of(lifetime))
+    if pings:
+        pings.begin(bill.usage)

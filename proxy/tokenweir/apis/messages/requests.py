@@ -141,7 +141,7 @@ class MessagesDialect(RequestDialect):
         temperature, effort = values.get("temperature"), typed(output.get("effort"), str)
         return Options(
             is_stream=values.get("stream") is True,
-            max_tokens=count_of(values.get("max_tokens")),
+            max_tokens=0 if values.get("max_tokens") == 0 else count_of(values.get("max_tokens")),
             temperature=temperature if type(temperature) in (int, float) else None,
             effort=effort,
             wants_json=isinstance(schema, dict),

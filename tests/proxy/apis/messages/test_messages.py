@@ -244,3 +244,49 @@ async def test_it_fails_over_only_to_an_upstream_with_the_same_api(start, vendor
     vendor.answer = failing(529, times=1)
     response = await proxy.client.post("/v1/messages", json=as_messages([user("Why?")]))
     assert response.status == status
+
+
+async def flags_of(start, vendor, body, text, **policies):
+    proxy = await start(policies=policies)
+    vendor.answer = lambda request, _: answer_with(
+        request, message_of({"type": "text", "text": text})
+    )
+    await proxy.client.post("/v1/messages", json=body)
+    return (await proxy.booked()).flags
+
+
+async def test_an_identifier_from_a_document_is_grounded(start, vendor):
+    source = {"type": "text", "media_type": "text/plain", "data": "Order AB12345678"}
+    body = as_messages([]) | {"messages": [user([{"type": "document", "source": source}])]}
+    assert await flags_of(start, vendor, body, "It is AB12345678.", grounding="enforce") == ()
+
+
+async def test_the_rest_of_a_prefilled_reply_is_not_taken_for_broken_json(start, vendor):
+    body = as_messages([user("The id?"), {"role": "assistant", "content": "{"}])
+    assert await flags_of(start, vendor, body, '"a": 1}', json_guard={"expect": True}) == ()
+
+
+async def test_a_call_that_only_warms_the_cache_keeps_its_cap(start, vendor):
+    body = as_messages([RULES, user("Warm up.")], max_tokens=0)
+    await flags_of(start, vendor, body, "", output_cap={"max_tokens": 100})
+    assert vendor.last.body["max_tokens"] == 0
+
+
+async def test_new_screenshots_are_no_loop(start, vendor):
+    messages = [user("Watch the screen.")]
+    for number in range(3):
+        image = {"type": "image", "source": {"type": "url", "url": f"https://example.com/{number}"}}
+        messages += [calling("look"), result("") | {"content": [image]}]
+    await flags_of(
+        start, vendor, as_messages(messages, [tool("look")]), "So.", loop_guard={"max_repeats": 2}
+    )
+    assert "tool_choice" not in vendor.last.body
+
+
+async def test_filtering_keeps_a_marker_and_what_a_tool_search_found(start, vendor):
+    found = result("") | {"content": [{"type": "tool_reference", "tool_name": "found"}]}
+    body = as_messages([user("Go."), calling("f"), found], map(tool, ("found", "f", "other")))
+    body["tools"][0]["defer_loading"], body["tools"][2]["cache_control"] = True, MARKER
+    await flags_of(start, vendor, body, "So.", tools={"allow": ["f"]})
+    sent = [(each["name"], "cache_control" in each) for each in vendor.last.body["tools"]]
+    assert sent == [("found", False), ("f", True)]

@@ -5,10 +5,9 @@ from typing import Annotated
 import regex
 from pydantic import AfterValidator, Field
 
-from tokenweir_policies.core.conversation import Conversation
 from tokenweir_policies.core.costs import ModelInfo
+from tokenweir_policies.core.model_fit import move_obstacle
 from tokenweir_policies.core.policy import Decision, Policy, PolicyContext
-from tokenweir_policies.core.traits import ModelTraits
 from tokenweir_policies.text.identifiers import PATTERN_SECONDS, check_pattern
 from tokenweir_policies.text.languages import learn_language
 from tokenweir_policies.text.phrases.chit_chat import chit_chat
@@ -19,8 +18,6 @@ from tokenweir_policies.text.user_message import is_opening, standalone_question
 _CHIT_CHAT = "chit-chat"
 _MAX_MATCHED_CHARS = 2_000
 _REPLY_TOKENS = 50
-_CONTEXT_SHARE = 0.8
-_THINKING_TOKENS = 2_000
 
 
 class RoutingSettings(SmallTalkSettings):
@@ -56,7 +53,7 @@ class Routing(Policy[RoutingSettings]):
         if model is None or model == prompt.model or (reason := self._reason(context)) is None:
             return None
         cheap = context.models.model_info_of(model)
-        obstacle = _obstacle(context, cheap)
+        obstacle = move_obstacle(context, cheap)
         if reason == _CHIT_CHAT and not obstacle:
             obstacle = await self._chit_chat_obstacle(context)
         if obstacle:
@@ -89,36 +86,6 @@ class Routing(Policy[RoutingSettings]):
         # Where there are tools, a paraphrase such as "do you have coffee" may be a task.
         is_chat = self._chit_chat.recognises(words, exactly=bool(prompt.preamble.tools))
         return _CHIT_CHAT if settings.chit_chat and is_chat else None
-
-
-def _obstacle(context: PolicyContext, cheap: ModelInfo) -> str | None:
-    prompt = context.prompt
-    cap = prompt.options.max_tokens
-    if cheap.context_tokens and prompt.tokens + (cap or 0) > cheap.context_tokens * _CONTEXT_SHARE:
-        return "the prompt is too long for the cheap model"
-    if (
-        cheap.traits.thinks_at(None)
-        and not context.model_info.traits.thinks_at(None)
-        and cap
-        and cap < _THINKING_TOKENS
-    ):
-        return "the cheap model could spend the whole cap on thinking"
-    if refused := _refused_feature(prompt, cheap.traits):
-        return f"the cheap model takes no {refused}"
-    return "signed thinking is bound to its model" if prompt.is_signed else None
-
-
-def _refused_feature(prompt: Conversation, traits: ModelTraits) -> str | None:
-    """What the model would refuse, and the reply would be wrong without."""
-    options = prompt.options
-    if options.has_stop and traits.stop_sequences == "none":
-        return "stop sequences"
-    if options.tool_choice == "required" and not traits.takes_forced_tools:
-        return "forced tool call"
-    if options.later_effort and options.later_effort not in traits.efforts:
-        return "such change of effort"
-    is_prefilled = prompt.messages[-1].role == "assistant"
-    return "prefilled reply" if is_prefilled and not traits.takes_prefill else None
 
 
 def _is_cheaper(context: PolicyContext, cheap: ModelInfo) -> bool:

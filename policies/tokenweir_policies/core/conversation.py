@@ -120,6 +120,7 @@ class Options(NamedTuple):
     has_side_effects: bool = False
     """It asks the vendor to do more than answer: to keep a copy, or to call a server."""
     skips_cache: bool = False
+    service_tier: str | None = None
 
     def thinks_on(self, traits: ModelTraits) -> bool:
         if self.thinking_tokens is not None:

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 from tokenweir_policies.core.traits import DEFAULT_TRAITS, ModelTraits
 
 NANOS_PER_USD = 10**9
+FLEX_PRICE_SHARE = 0.5
 
 CacheMode = Literal["none", "automatic", "markers"]
 PriceSource = Literal["config", "table", "fallback"]

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, model_validator
 
 from tokenweir_policies.core.conversation import Choice, Conversation
 from tokenweir_policies.core.costs import ModelInfo, Usage
+from tokenweir_policies.core.lab import Lab
 from tokenweir_policies.core.records import Record, store_key
 from tokenweir_policies.core.store import Store
 
@@ -162,6 +163,13 @@ class Pings(Protocol):
         """For a ping that the vendor has answered."""
 
 
+class Retreat(NamedTuple):
+    """What to send instead, if the vendor refuses a decision's request or keeps it waiting."""
+
+    after_seconds: float
+    decide: Callable[[], "Decision"]
+
+
 class Decision(NamedTuple):
     """A policy's decision about one request."""
 
@@ -187,6 +195,11 @@ class Decision(NamedTuple):
     repairs_from: int | None = None
     """Set if this decision undoes a change in the client's tools or instructions, so that the
     vendor's cache holds. It is the number of tokens before the first thing that moved."""
+    after_reply: Callable[[], Awaitable[None]] | None = None
+    """Runs in the background once `on_bill` has."""
+    retreat: Retreat | None = None
+    output_ratio: float | None = None
+    """Set if another model or effort answers: how much the requested one writes for each token."""
     pings: Pings | None = None
     unaided_tokens: int | None = None
     """Set by a policy that makes the vendor keep prompts longer: how much of this one the vendor
@@ -226,6 +239,7 @@ class PolicyContext:
     models: ModelClient
     observer: Observer
     request_info: RequestInfo
+    lab: Lab | None = None
     user_span: UserSpan | None = None
     expects_json: bool = False
     """The app parses the reply as JSON, whether or not the request says so."""
@@ -417,6 +431,10 @@ class Policy(Generic[S]):
     """The policy is paused for a while after a vendor refuses a rewritten request."""
     changes_model: ClassVar[bool] = False
     """If the model that the policy chose fails, the request goes to the requested one."""
+    changes_tier: ClassVar[bool] = False
+    """The policy changes the price of every token, and is credited with the difference."""
+    makes_trials: ClassVar[bool] = False
+    """The policy gets a `Lab`, and even the shortest conversation is followed from turn to turn."""
     controls_cache: ClassVar[bool] = False
     """The policy changes what the vendor caches, and is credited with the difference."""
     acts_on_agents: ClassVar[bool] = False

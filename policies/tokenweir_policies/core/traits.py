@@ -20,6 +20,8 @@ class ModelTraits(NamedTuple):
     takes_verbosity: bool = False
     takes_tools: bool = True
     """It can call a function that the proxy adds to a request."""
+    has_flex: bool = False
+    """It can be called at half price, with `service_tier: flex`."""
     takes_forced_tools: bool = True
     takes_later_system: bool = False
     """A system message after the last user turn is read as an instruction, where it stands."""

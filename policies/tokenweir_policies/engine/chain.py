@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 
-from tokenweir_policies.core.conversation import Choice
+from tokenweir_policies.core.conversation import Choice, Conversation
 from tokenweir_policies.core.own_tools import tool_obstacle
 from tokenweir_policies.core.policy import (
     AnyPolicy,
@@ -19,7 +19,7 @@ from tokenweir_policies.core.records import (
     setup_hash_of,
 )
 from tokenweir_policies.engine.memory import expect_reuse, follow_direct_cache, inherit
-from tokenweir_policies.engine.registry import ORDER, PLACE_MARKERS
+from tokenweir_policies.engine.registry import MAKE_TRIALS, ORDER, PLACE_MARKERS
 
 NONE: frozenset[str] = frozenset()
 
@@ -45,6 +45,7 @@ class Chain:
         self._spare_agents = frozenset(
             p.name for p in self._ready if not (p.acts_on_agents or p.settings.model_fields_set)
         )
+        self.makes_trials = not MAKE_TRIALS.isdisjoint(self._enforced)
         self._user_span = user_span
         self._expects_json = any(policy.expects_json for policy in self.policies)
 
@@ -74,6 +75,16 @@ class Chain:
         """Applies only the operator's limits: no optional rewrite, even an earlier turn's."""
         await self._run(context, NONE, NONE, may_reapply=False)
 
+    async def capped(self, context: PolicyContext, prompt: Conversation) -> Conversation:
+        """Another prompt for the same request, with the limits on output that apply to it."""
+        other = dataclasses.replace(context)
+        other.prompt = prompt
+        for policy in self._ready:
+            if policy.caps_output and policy.name in self._enforced:
+                decision = await policy.on_request(other)
+                other.prompt = decision.prompt if decision else other.prompt
+        return other.prompt
+
     async def dry_run(
         self, context: PolicyContext, skip: frozenset[str] = NONE
     ) -> PolicyContext | None:
@@ -101,7 +112,7 @@ class Chain:
         original = context.original
         context.user_span = self._user_span
         context.expects_json = self._expects_json or original.options.wants_json
-        await inherit(context)
+        await inherit(context, is_always_recorded=not MAKE_TRIALS.isdisjoint(active))
         cache = context.model_info.cache.mode
         context.uses_cache = cache == "automatic" or (
             cache == "markers" and (not PLACE_MARKERS.isdisjoint(active) or original.has_markers)
@@ -170,7 +181,10 @@ def apply(context: PolicyContext, policy: str, decision: Decision) -> None:
         context.reused_tokens = min(context.reused_tokens, decision.reused_tokens)
     elif decision.prompt is context.prompt and not decision.ends_request:
         return
-    if decision.ends_request or decision.prompt.model != context.prompt.model:
+    is_for_another = (
+        decision.prompt.model != context.prompt.model or decision.output_ratio is not None
+    )
+    if decision.ends_request or is_for_another:
         context.diverted_by = policy
     context.acted[policy] = context.prompt.tokens - decision.prompt.tokens
     context.prompt = decision.prompt

@@ -30,13 +30,13 @@ _LIFETIME_MARGIN = 1.5
 _MOST_OF_IT = 0.9
 
 
-async def inherit(context: PolicyContext) -> None:
+async def inherit(context: PolicyContext, *, is_always_recorded: bool) -> None:
     original, cache = context.original, context.model_info.cache
     context.asked_lifetime = original.lifetime if cache.mode != "none" else ""
     context.cache_seconds = seconds_of(context.asked_lifetime) or cache.lifetime_seconds
     if original.options.has_hidden_history:
         context.store.touch(context.continues_by_id_key, _DAY)
-    if original.tokens < MIN_RECORDED_TOKENS:
+    if original.tokens < MIN_RECORDED_TOKENS and not is_always_recorded:
         return
     keys, template = (
         record_keys(context.scope, original),
@@ -125,13 +125,17 @@ def commit(context: PolicyContext) -> list[Job]:
     ]
 
 
-async def learn(context: PolicyContext, usage: Usage, cost: int, saved: Mapping[str, int]) -> None:
-    """Shows the vendor's bill to the policies that bet."""
-    if context.diverted_by:
-        return
-    _learn_lifetime(context, usage)
+async def learn(
+    context: PolicyContext, usage: Usage, cost: int, saved: Mapping[str, int]
+) -> list[Job]:
+    """Shows the vendor's bill to the policies that bet. Returns their background work."""
+    jobs: list[Job] = []
+    if not context.diverted_by:
+        _learn_lifetime(context, usage)
     for name, decision in context.decisions.items():
-        if decision.on_bill:
+        # Another model's bill says nothing of a bet that was priced for the requested one.
+        if decision.on_bill and context.diverted_by in (None, name):
+            jobs += filter(None, [decision.after_reply])
             # What one policy repairs, another may mark, and neither would gain alone.
             credited = CONTROL_CACHE if name in CONTROL_CACHE else (name,)
             gain = sum(saved.get(each, 0) for each in credited) - decision.job_cost
@@ -139,6 +143,7 @@ async def learn(context: PolicyContext, usage: Usage, cost: int, saved: Mapping[
                 await decision.on_bill(Bill(usage, cost, gain))
             except Exception as error:
                 context.observer.failure(name, error)
+    return jobs
 
 
 def outlived_our_clock(context: PolicyContext, usage: Usage) -> bool:

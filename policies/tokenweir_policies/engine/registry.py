@@ -2,6 +2,7 @@
 
 from tokenweir_policies.builtin.clean import Clean
 from tokenweir_policies.builtin.dedupe import Dedupe
+from tokenweir_policies.builtin.flex import Flex
 from tokenweir_policies.builtin.grounding import Grounding
 from tokenweir_policies.builtin.history import History
 from tokenweir_policies.builtin.intents import Intents
@@ -13,6 +14,7 @@ from tokenweir_policies.builtin.prompt_cache import PromptCache
 from tokenweir_policies.builtin.routing import Routing
 from tokenweir_policies.builtin.stable_prefix import StablePrefix
 from tokenweir_policies.builtin.tools import Tools
+from tokenweir_policies.builtin.trial import Trial
 from tokenweir_policies.core.policy import AnyPolicy
 
 ORDER: tuple[type[AnyPolicy], ...] = (
@@ -26,7 +28,9 @@ ORDER: tuple[type[AnyPolicy], ...] = (
     LoopGuard,
     Grounding,
     Routing,  # after history, so that it prices the shortened prompt
+    Trial,
     OutputCap,  # after routing, since the room for reasoning depends on the model
+    Flex,  # before prompt_cache, since a change of tier loses the cache
     PromptCache,  # after every rewrite, since markers go on the final prompt
     KeepWarm,  # last, since it keeps what is marked
 )
@@ -36,6 +40,8 @@ NAMES = frozenset(policy.name for policy in ORDER)
 REWRITE_PROMPT = frozenset(policy.name for policy in ORDER if policy.rewrites_prompt)
 CHANGE_MODEL = frozenset(policy.name for policy in ORDER if policy.changes_model)
 CONTROL_CACHE = frozenset(policy.name for policy in ORDER if policy.controls_cache)
+CHANGE_TIER = frozenset(policy.name for policy in ORDER if policy.changes_tier)
+MAKE_TRIALS = frozenset(policy.name for policy in ORDER if policy.makes_trials)
 PLACE_MARKERS = frozenset(policy.name for policy in ORDER if policy.places_markers)
 CAP_OUTPUT = frozenset(policy.name for policy in ORDER if policy.caps_output)
 RUN_IN_HOLDOUT = frozenset(policy.name for policy in ORDER if policy.runs_in_holdout)

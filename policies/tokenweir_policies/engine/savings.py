@@ -4,11 +4,11 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from tokenweir_policies.core.conversation import END
-from tokenweir_policies.core.costs import Usage
+from tokenweir_policies.core.costs import FLEX_PRICE_SHARE, Usage
 from tokenweir_policies.core.policy import PolicyContext
 from tokenweir_policies.engine.cache_model import stored_tokens
 from tokenweir_policies.engine.memory import outlived_our_clock
-from tokenweir_policies.engine.registry import CONTROL_CACHE
+from tokenweir_policies.engine.registry import CHANGE_TIER, CONTROL_CACHE
 
 
 class Saving(NamedTuple):
@@ -28,6 +28,9 @@ class Billed(NamedTuple):
 def saving(context: PolicyContext, usage: Usage, cost: int) -> Saving:
     """`usage` is the vendor's for the prompt as sent, or only the output of a local answer."""
     removed, shares = dict(context.acted), dict[str, int]()
+    if (name := _first_of(CHANGE_TIER, removed)) and not context.diverted_by:
+        shares[name] = context.model_info.bill(usage) - cost
+        cost += shares[name]
     for keeper, decision in context.decisions.items():
         if decision.unaided_tokens is not None and removed.pop(keeper, None) is not None:
             usage = _unaided_usage(context, usage, decision.unaided_tokens)
@@ -80,6 +83,12 @@ def _split(amount: int, removed: dict[str, int], token_price: float) -> dict[str
     return shares
 
 
+def tier_price_share(context: PolicyContext) -> float:
+    """For a forecast: the share of the usual price at the tier that a policy has asked for."""
+    is_ours = context.prompt.options.service_tier != context.original.options.service_tier
+    return FLEX_PRICE_SHARE if is_ours else 1
+
+
 def repeat_cost(context: PolicyContext, usage: Usage) -> int:
     """What the same request would cost direct a moment later, when the vendor has it cached."""
     tokens = round(context.original.tokens * usage.input / max(1, context.prompt.tokens))
@@ -110,7 +119,9 @@ def _undiverted_usage(context: PolicyContext, usage: Usage) -> Usage:
     """The usage that the requested model would have reported. In doubt, the lower figure."""
     scale = usage.input / max(1, context.prompt.tokens) or 1
     expected = expected_usage(context, scale, context.likely_reused_tokens)
-    return expected._replace(output=max(0, usage.output - usage.reasoning))
+    ratio = context.decisions[context.diverted_by or ""].output_ratio
+    output = usage.output - usage.reasoning if ratio is None else round(usage.output * ratio)
+    return expected._replace(output=max(0, output))
 
 
 def _is_cached(context: PolicyContext, has_markers: bool) -> bool:

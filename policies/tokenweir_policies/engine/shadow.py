@@ -6,7 +6,7 @@ from typing import NamedTuple
 from tokenweir_policies.core.costs import Usage
 from tokenweir_policies.core.policy import PolicyContext
 from tokenweir_policies.engine.registry import CAP_OUTPUT, CONTROL_CACHE
-from tokenweir_policies.engine.savings import Billed, expected_usage, saving
+from tokenweir_policies.engine.savings import Billed, expected_usage, saving, tier_price_share
 
 
 class Forecast(NamedTuple):
@@ -37,6 +37,7 @@ def forecast(
     if dry_run.diverted_by:
         model_info = context.models.model_info_of(dry_run.prompt.model)
         predicted = predicted._replace(cached=0, written=0)
+    model_info = model_info.times(tier_price_share(dry_run))
     is_longer = dry_run.prompt.lifetime != dry_run.asked_lifetime
     cost = model_info.with_lifetime(dry_run.prompt.lifetime * is_longer).bill(predicted)
     billed = Billed(predicted, cost, saving(dry_run, predicted, cost).by_policy)

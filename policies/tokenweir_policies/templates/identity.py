@@ -5,7 +5,9 @@ conversations have begun with those words, they may be one customer's or one doc
 the request goes with the app's other requests for that model.
 """
 
+import functools
 import re
+from zlib import crc32
 
 from tokenweir_policies.core.conversation import Conversation, Message
 from tokenweir_policies.core.policy import PolicyContext
@@ -50,3 +52,13 @@ def _first_words(message: Message) -> bytes:
         words = _DIGITS.sub("", message.text[: 2 * _FIRST_CHARS])[:_FIRST_CHARS]
         digest = message.derived[_first_words] = store_key(b"", words.encode())
     return digest
+
+
+def tool_definitions(prompt: Conversation) -> bytes:
+    """Changes with any word of the tools or the output schema, and not with their order."""
+    return _sum_of_pieces(prompt.preamble.text) + tool_names(prompt)
+
+
+@functools.lru_cache(64)
+def _sum_of_pieces(text: str) -> bytes:
+    return b"%d" % sum(map(crc32, text.encode().translate(None, b"[]").split(b",")))

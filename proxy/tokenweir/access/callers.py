@@ -118,6 +118,8 @@ class Access:
         self._holds_vendor_key = any(each.api_key for each in upstreams)
         self._forwards_keys = any(each.models and not each.api_key for each in upstreams)
         self._trusted = config.trusted_proxies
+        chains = (c for app in self.apps.values() for c in (app.chain, *app.scenes.values()))
+        self.has_trials = any(chain.makes_trials for chain in chains)
 
     def admit(self, request: web.BaseRequest, app_name: str | None) -> Caller:
         """`app_name` is the one in the request's path, if any."""

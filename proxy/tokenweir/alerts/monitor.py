@@ -8,6 +8,7 @@ import aiohttp
 from tokenweir.alerts.alerter import update_alerts
 from tokenweir.alerts.model import Alert, Finding
 from tokenweir.alerts.sinks import AlertSink, NotDelivered, sinks_of
+from tokenweir.alerts.trials import returned_tasks
 from tokenweir.config.model import Config
 from tokenweir.config.money import Budget
 from tokenweir.ledger import LedgerError
@@ -17,6 +18,7 @@ from tokenweir.telemetry.health import Health
 from tokenweir.telemetry.metrics import Metrics
 from tokenweir.util.threads import in_own_thread
 from tokenweir_policies.core.store import Store
+from tokenweir_policies.trials.board import TaskBoard
 
 _OUTAGE = "outage"
 _READ_SECONDS = 10
@@ -34,7 +36,9 @@ class AlertMonitor:
         metrics: Metrics,
         http: aiohttp.ClientSession,
         clock: Callable[[], float],
+        trials: TaskBoard,
     ) -> None:
+        self._trials = trials
         self._config, self._ledger, self._store = config, ledger, store
         self._health, self._metrics, self._http, self._clock = health, metrics, http, clock
         self._reading: asyncio.Task[Reading] | None = None
@@ -50,6 +54,7 @@ class AlertMonitor:
         findings, budgets = reading or ([], [])
         for budget, spent in budgets:
             self._metrics.set_budget_used(*budget[:3], spent / max(1, budget.nanos))
+        findings += returned_tasks(self._trials, now)
         for part, problem in self._health.current_problems().items():
             findings.append(Finding(_OUTAGE, part, "critical", problem))
 

@@ -146,6 +146,8 @@ class RequestDialect(ABC):
                 fields["temperature"] = prompt.options.temperature
             if prompt.options.skips_cache:
                 fields["prompt_cache_options"] = {"mode": "explicit"}
+            if "service_tier" in adjusted:
+                set_field(fields, "service_tier", prompt.options.service_tier)
             if "is_stream" in adjusted:
                 for name in ("stream", "stream_options"):
                     fields.pop(name, None)
@@ -383,6 +385,7 @@ def shared_options(values: dict[str, Any], output_format: dict[str, Any]) -> Opt
     temperature = values.get("temperature")
     return Options(
         has_stop=bool(values.get("stop")),
+        service_tier=typed(values.get("service_tier"), str),
         has_side_effects=values.get("store") is True or bool(values.get("mcp_servers")),
         is_stream=values.get("stream") is True,
         temperature=temperature if type(temperature) in (int, float) else None,

@@ -64,6 +64,8 @@ class UpstreamSettings(Settings):
     takes_later_system: bool | None = None
     """Whether its models take a system message at the end of a prompt, and leave it there.
     Overrides the vendor profile."""
+    has_flex: bool | None = None
+    """Whether its models take `service_tier: flex`. Overrides the vendor profile."""
     cap_field: Literal["max_tokens", "max_completion_tokens"] | None = None
     """The request field for the output cap. Overrides the vendor profile."""
     streamed_usage: bool | None = None

@@ -6,7 +6,7 @@ from sqlalchemy import BigInteger, Boolean, Column, Double, Index, MetaData, Tab
 
 from tokenweir.ledger.columns import REQUEST_COLUMNS, TOKEN_COLUMNS, TOTALS
 
-REVISION = "0003"
+REVISION = "0004"
 
 metadata = MetaData()
 
@@ -46,6 +46,12 @@ issued_keys = Table(
     *(Column(name, Text, nullable=False) for name in ("app", "end_user")),
     Column("created", Double, nullable=False),
     *(Column(name, Double) for name in ("expires", "revoked")),
+)
+trials = Table(
+    "trials",
+    metadata,
+    *(Column(name, Text, primary_key=True) for name in ("app", "task")),
+    Column("evidence", Text, nullable=False),
 )
 alerts = Table(
     "alerts",

@@ -51,20 +51,23 @@ def _direct_prices(
 ) -> tuple[ModelInfo, int]:
     """The prices of going direct, and the part of the cost that no policy could have changed."""
     upstream, cost = attempt.upstream, entry.cost or 0
+    terms = charge.terms
+    if context.prompt.options.service_tier != context.original.options.service_tier:
+        terms = terms._replace(tier=None)
+    if context.prompt.lifetime != context.original.lifetime:
+        terms = terms._replace(long_writes=())
     if context.diverted_by:
-        requested = model_info_on(charge.terms, upstream, context.original.model, entry.time)
+        requested = model_info_on(terms, upstream, context.original.model, entry.time)
         return requested, min(cost, charge.surcharge)
-    # Going direct would have reached the same model on the same terms.
+    # Going direct would have reached the same model on the same terms, but for a policy's.
     answering = model_info_on(charge.terms, upstream, charge.model, entry.time)
     # A reported cost below the list price is a discount on every token. One above it may be a fee.
     listed = answering.bill(charge.answer_usage)
     if 0 <= cost - charge.surcharge < listed:
         answering = answering.times((cost - charge.surcharge) / listed)
     surcharge = cost - answering.bill(charge.answer_usage)
-    if context.prompt.lifetime != context.original.lifetime:  # a policy bought the longer one
-        answering = model_info_on(
-            charge.terms._replace(long_writes=()), upstream, charge.model, entry.time
-        )
+    if terms != charge.terms:
+        answering = model_info_on(terms, upstream, charge.model, entry.time)
     return answering, surcharge
 
 

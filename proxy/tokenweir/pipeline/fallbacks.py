@@ -3,11 +3,13 @@
 A saving never breaks a request: each change that may be at fault is taken back in turn.
 """
 
+import asyncio
 import re
+from contextlib import suppress
 
 from tokenweir.access.shared_keys import check_shared_use
 from tokenweir.http.errors import ApiError
-from tokenweir.limits.reservation import BudgetSpent
+from tokenweir.limits.reservation import BudgetSpent, CostEstimate
 from tokenweir.pipeline.attempt import Attempt
 from tokenweir.pipeline.backoffs import BACKOFF_SECONDS
 from tokenweir.pipeline.billing import book_as_loss
@@ -15,7 +17,7 @@ from tokenweir.pipeline.prompt import REWRITES, STREAM_OPTIONS, Prompt
 from tokenweir.pipeline.retries import Failure
 from tokenweir.upstreams.response import VENDOR_FAULTS, UpstreamResponse
 from tokenweir.vendors.profiles import CAP_FIELDS
-from tokenweir_policies.core.policy import Decision
+from tokenweir_policies.core.policy import Decision, Retreat
 from tokenweir_policies.engine import chain, registry
 
 _REFUSALS = (400, 422)
@@ -69,6 +71,7 @@ class Fallbacks:
         """Applies the first step that fits the failure. False if none does."""
         steps = (
             self._use_cheap_model,
+            self._retreat,
             self._rename_output_cap,
             self._return_to_requested_model,
             self._withdraw_own_tool,
@@ -89,7 +92,10 @@ class Fallbacks:
         may_retry = not self._rerouted_by and not prompt.original.options.has_hidden_history
         result: Failure
         try:
-            result = await attempt.send(self._sent, estimate, may_retry=may_retry)
+            if retreat := self._planned_retreat:
+                result = await _send_within(retreat[1].after_seconds, attempt, self._sent, estimate)
+            else:
+                result = await attempt.send(self._sent, estimate, may_retry=may_retry)
             if result.status == 200:
                 return result
             await attempt.read_error()
@@ -102,6 +108,25 @@ class Fallbacks:
     def _rerouted_by(self) -> str | None:
         policy = self._prompt.context.diverted_by
         return policy if policy in registry.CHANGE_MODEL else None
+
+    @property
+    def _planned_retreat(self) -> tuple[str, Retreat] | None:
+        for name, decision in self._prompt.context.decisions.items():
+            if decision.retreat:
+                return name, decision.retreat
+        return None
+
+    async def _retreat(self, failure: Failure) -> bool:
+        """For any failure at the vendor of a request that a policy has an alternative to."""
+        is_our_refusal = isinstance(failure, ApiError) and failure.status < 500
+        if (planned := self._planned_retreat) is None or is_our_refusal:
+            return False
+        policy, retreat = planned
+        self._book_timed_out_call(failure, policy)
+        self._request.services.metrics.event(policy, "fell_back")
+        self._rejected_rewrite = policy if failure.status in _REFUSALS else None
+        chain.apply(self._prompt.context, policy, retreat.decide())
+        return True
 
     async def _use_cheap_model(self, failure: Failure) -> bool:
         """For a spent budget with `when_spent: cheap_model`."""
@@ -191,14 +216,14 @@ class Fallbacks:
             prompt.cap_field = None
         return prompt.body() != self._sent
 
-    def _book_timed_out_call(self, failure: Failure) -> None:
+    def _book_timed_out_call(self, failure: Failure, policy: str | None = None) -> None:
         """Moves its charge to a row of its own, since the request goes on."""
         if not (self.attempt and self.attempt.may_be_billed):
             return
         self.attempt, row = None, self._request.entry.take_charge()
         row.kind, row.status, row.attempts = "timed_out", failure.status, 0
         row.outcome = failure.code if isinstance(failure, ApiError) else row.outcome
-        if (policy := self._prompt.context.diverted_by) and row.cost:
+        if (policy := policy or self._prompt.context.diverted_by) and row.cost:
             book_as_loss(row, policy)
         self._request.services.recorder.book(row)
 
@@ -213,6 +238,15 @@ class Fallbacks:
             services.backoffs.start(app, model, rewrite, seconds)
             services.metrics.event(rewrite, "refused")
             self._rejected_rewrite = None
+
+
+async def _send_within(
+    seconds: float, attempt: Attempt, body: bytes, estimate: CostEstimate | None
+) -> UpstreamResponse:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            return await attempt.send(body, estimate, may_retry=False)
+    raise ApiError(504, "upstream_too_slow", f"No reply began within {seconds:g} seconds.")
 
 
 def _refusal_body(failure: Failure) -> bytes | None:

@@ -45,25 +45,13 @@ class UpstreamModelClient(PriceOnlyClient):
         self._request, self._fields = request, fields
 
     async def ask(self, policy: str, instructions: str, text: str, max_tokens: int) -> str | None:
-        if not self._has_spare_room():
-            self._request.services.metrics.event("background", "shed")
+        if not has_spare_room(self._request, self.upstream):
             return None
-        request, upstream, model = (
-            own_request(self._request, policy, self.model),
-            self.upstream,
-            self.model,
+        request = own_request(self._request, policy, self.model)
+        answer = await ask_model(
+            request, self.upstream, self._fields, instructions, text, max_tokens
         )
-        dialect, estimate = request.services.dialects[request.entry.endpoint], None
-        question = dialect.requests.question(
-            instructions, text, max_tokens, upstream.profile(model)
-        )
-        body = {"model": model, **question}
-        body |= {n: self._fields[n] for n in _RESTRICTIONS if n in self._fields and n not in body}
-        if request.caller.has_spend_limits:
-            tokens = await offload(len(text), lambda: count_tokens(instructions + text))
-            estimate = CostEstimate(self.model_info.if_known, tokens, max_tokens)
-        expected = Expected(lambda: Usage(count_tokens(instructions + text)), max_tokens)
-        answer = await make_own_call(request, upstream, encode(body), estimate, expected)
+        dialect = request.services.dialects[request.entry.endpoint]
         entry = request.entry
         self.spent += self.model_info.bill(entry.usage) if entry.cost is None else entry.cost
         with suppress(*UNREADABLE):
@@ -71,10 +59,39 @@ class UpstreamModelClient(PriceOnlyClient):
                 return choice.text
         return None
 
-    def _has_spare_room(self) -> bool:
-        services, limit = self._request.services, self.upstream.settings.max_concurrent
-        is_busy = limit is not None and len(self.upstream.state.calls) >= SPARE_SHARE * limit
-        return not is_busy and services.in_flight.has_spare_room(services.config)
+
+def has_spare_room(request: RequestContext, upstream: Upstream) -> bool:
+    services, limit = request.services, upstream.settings.max_concurrent
+    is_busy = limit is not None and len(upstream.state.calls) >= SPARE_SHARE * limit
+    if is_busy or not services.in_flight.has_spare_room(services.config):
+        services.metrics.event("background", "shed")
+        return False
+    return True
+
+
+async def ask_model(
+    request: RequestContext,
+    upstream: Upstream,
+    served_fields: Mapping[str, Raw],
+    instructions: str,
+    text: str,
+    cap: int,
+) -> bytes | None:
+    """Puts a question of the proxy's own to the model that `request` names."""
+    model, estimate = request.entry.model, None
+    dialect = request.services.dialects[request.entry.endpoint]
+    body = {
+        "model": model,
+        **dialect.requests.question(instructions, text, cap, upstream.profile(model)),
+    }
+    body |= {n: served_fields[n] for n in _RESTRICTIONS if n in served_fields and n not in body}
+    if request.caller.has_spend_limits:
+        tokens = await offload(len(text), lambda: count_tokens(instructions + text))
+        estimate = CostEstimate(
+            upstream.model_info(model, request.entry.time).if_known, tokens, cap
+        )
+    expected = Expected(lambda: Usage(count_tokens(instructions + text)), cap)
+    return await make_own_call(request, upstream, encode(body), estimate, expected)
 
 
 def own_request(served: RequestContext, policy: str, model: str) -> RequestContext:

@@ -1,5 +1,6 @@
 """Runs the policies on a request, and writes the body that goes to the vendor."""
 
+import functools
 from collections.abc import Mapping
 
 from msgspec import Raw
@@ -13,6 +14,7 @@ from tokenweir.limits.reservation import CostEstimate, check_size
 from tokenweir.pipeline.context import RequestContext
 from tokenweir.pipeline.estimates import Expected, estimate_cost
 from tokenweir.pipeline.holdout import cohort_of
+from tokenweir.pipeline.mirrors import UpstreamLab
 from tokenweir.pipeline.own_calls import UpstreamModelClient
 from tokenweir.upstreams.upstream import Upstream
 from tokenweir_policies.core.conversation import Conversation, Message
@@ -136,7 +138,7 @@ class Prompt:
         request, given = self.request, self.request.http.headers
         entry, retries = request.entry, given.get(headers.RETRY_COUNT)
         route = f"{entry.endpoint} {entry.scene} {given.get(headers.SKIP)}"
-        return PolicyContext(
+        context = PolicyContext(
             scope=request.caller.scope,
             original=original,
             model_info=self.upstream.model_info(original.model, entry.time),
@@ -153,6 +155,10 @@ class Prompt:
                 entry.app,
             ),
         )
+        if self._chain.makes_trials:
+            capped = functools.partial(self._chain.capped, context)
+            context.lab = UpstreamLab(request, self.upstream, self.parsed, capped)
+        return context
 
 
 def _uncounted_tokens(message: Message) -> int:

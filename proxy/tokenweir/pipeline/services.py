@@ -14,7 +14,7 @@ from tokenweir.limits.client_timeouts import ClientTimers
 from tokenweir.limits.memory import InFlightRequests
 from tokenweir.limits.reservation import Reserver
 from tokenweir.pipeline.backoffs import Backoffs
-from tokenweir.pipeline.capture import Capture
+from tokenweir.pipeline.capture import CAPTURE_FILE, DISAGREEMENTS_FILE, Capture
 from tokenweir.pipeline.jobs import BackgroundJobs
 from tokenweir.pipeline.pinger import Pinger
 from tokenweir.pipeline.singleflight import SingleFlight
@@ -27,6 +27,7 @@ from tokenweir.telemetry.supervision import supervised_task
 from tokenweir.upstreams.breaker import Breakers
 from tokenweir.util.threads import in_own_thread
 from tokenweir_policies.engine.cache_model import SimulatedCache
+from tokenweir_policies.trials.board import TaskBoard
 
 _SWEEP_SECONDS = 60
 
@@ -48,7 +49,9 @@ class Services:
         self.dialects = open_dialects()
         self.singleflight = SingleFlight(self.store)
         self.backoffs, self.shadow_cache = Backoffs(clock), SimulatedCache(16 * 2**20)
-        self.capture = Capture(lambda: self.config, self.health.incident)
+        self.capture = Capture(lambda: self.config, self.health.incident, CAPTURE_FILE)
+        self.disagreements = Capture(lambda: self.config, self.health.incident, DISAGREEMENTS_FILE)
+        self.trials = TaskBoard()
         self._log = RequestLog(self.health.incident)
         self.recorder = Recorder([self.ledger, self.metrics, self._log, *extra_sinks], clock)
         self.use(config)
@@ -80,15 +83,19 @@ class Services:
 
         return RedisStore(RedisClient(config.redis_url.get_secret_value(), self.health), **bounds)
 
-    async def close(self) -> None:
+    async def finish_work(self) -> None:
         await self.singleflight.close()
-        await self.jobs.close()
         for task in self._tasks:
             task.cancel()
+        await self.jobs.close()
+
+    async def close(self) -> None:
+        """Call `finish_work` first."""
         await self.http.close()
         await asyncio.gather(
             self.store.close(),
             self.capture.close(),
+            self.disagreements.close(),
             self._log.close(),
             in_own_thread(self.ledger.close),
         )

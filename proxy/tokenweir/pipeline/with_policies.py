@@ -190,7 +190,8 @@ class Responder:
         prompt = self._prompt
         for context, billed in zip((prompt.context, prompt.dry_run), self._bills, strict=True):
             if context and billed:
-                await memory.learn(context, *billed)
+                for job in await memory.learn(context, *billed):
+                    self._request.services.jobs.start(job)
                 queue_pings(prompt, context)
         for policy in prompt.context.stopped_policies:
             self._entry.flags += ("bets_stopped",)

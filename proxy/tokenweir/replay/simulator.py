@@ -125,6 +125,7 @@ class Simulator:
             usage, cost = Usage(output=output), 0
         else:
             usage = self._cache.input_of(context)._replace(output=output)
+            model_info = model_info.times(savings.tier_price_share(context))
             cost = model_info.with_lifetime(context.prompt.lifetime).bill(usage)
             context.model_info = context.model_info.with_lifetime(context.asked_lifetime)
         baseline, saved = savings.saving(context, usage, cost)

@@ -33,6 +33,7 @@ from tokenweir.server.budget_sync import BudgetSync
 from tokenweir.server.errors import StartError
 from tokenweir.server.key_sync import KeySync
 from tokenweir.server.own_spend import SPEND_PATH, own_spend
+from tokenweir.server.trial_sync import TrialSync
 from tokenweir.telemetry.entry import Entry, EntrySink, new_request_id
 from tokenweir.telemetry.supervision import supervised_task
 from tokenweir.upstreams.upstream import Upstreams
@@ -54,6 +55,7 @@ class Proxy:
     admin_token: AdminToken
     _budget_sync: BudgetSync
     _key_sync: KeySync
+    trial_sync: TrialSync
 
     def __init__(self, config: Config, clock: Callable[[], float]) -> None:
         self.keys = KeyRing(config, clock)
@@ -70,18 +72,27 @@ class Proxy:
         self.services = services
         ledger, store, clock = services.ledger, services.store, services.clock
         self.monitor = AlertMonitor(
-            config, ledger, store, services.health, services.metrics, services.http, clock
+            config,
+            ledger,
+            store,
+            services.health,
+            services.metrics,
+            services.http,
+            clock,
+            services.trials,
         )
         self._budget_sync = BudgetSync(ledger, services.budgets, services.caller_names, clock)
         self._key_sync = KeySync(ledger, self.keys, services.health)
+        self.trial_sync = TrialSync(ledger, services.trials, lambda: self.access.has_trials)
         tasks = []
         try:
             self.admin_token = AdminToken(config(), store, clock)
             await self._check_ledger()
-            await self._catch_up(config())
+            await asyncio.gather(self._catch_up(config()), self.trial_sync.catch_up())
             tasks = [
                 supervised_task("alerts", self.monitor.run, services.health),
                 supervised_task("budgets", lambda: self._budget_sync.run(config), services.health),
+                supervised_task("trials", self.trial_sync.run, services.health),
                 supervised_task("keys", lambda: self._key_sync.run(config), services.health),
             ]
             yield
@@ -89,6 +100,8 @@ class Proxy:
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
+            await services.finish_work()
+            await self.trial_sync.catch_up()
             await services.close()
 
     async def _catch_up(self, config: Config) -> None:

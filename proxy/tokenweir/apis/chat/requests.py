@@ -30,7 +30,7 @@ class ChatDialect(RequestDialect):
         CAP_FIELDS,
         "stream n temperature reasoning_effort reasoning verbosity response_format tool_choice "
         "function_call modalities thinking enable_thinking thinking_budget stop store "
-        "mcp_servers output_config".split(),
+        "mcp_servers output_config service_tier".split(),
     )
 
     def question(self, instructions: str, text: str, cap: int, profile: Profile) -> dict[str, Any]:

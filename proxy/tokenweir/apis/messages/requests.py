@@ -44,7 +44,7 @@ class MessagesDialect(RequestDialect):
     usual_fields = USUAL_FIELDS | {"system", "stop_sequences", "output_config", "speed"}
     option_fields = frozenset(
         "stream max_tokens temperature thinking output_config output_format tool_choice "
-        "stop_sequences mcp_servers container thread".split()
+        "stop_sequences mcp_servers container thread service_tier".split()
     )
 
     def __init__(self, memory_bytes: int = 128 * 2**20) -> None:
@@ -150,6 +150,7 @@ class MessagesDialect(RequestDialect):
             named_tools=(name,) if (name := typed(choice.get("name"), str)) else (),
             needs_model=values.get("max_tokens") == 0,  # it only warms the cache
             has_hidden_history="thread" in values,
+            service_tier=typed(values.get("service_tier"), str),
             has_stop=bool(values.get("stop_sequences")),
             has_side_effects=bool(values.get("mcp_servers") or values.get("container")),
         )._replace(**thinking_options(values, has_effort=effort is not None))

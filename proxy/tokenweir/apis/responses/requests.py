@@ -41,7 +41,8 @@ class ResponsesDialect(RequestDialect):
     preamble_fields = ("tools", "text")
     default_options = Options(is_stored=True)
     option_fields = frozenset(_HIDDEN_HISTORY_FIELDS).union(
-        "stream max_output_tokens temperature reasoning text tool_choice top_logprobs store".split()
+        "stream max_output_tokens temperature reasoning text tool_choice top_logprobs store "
+        "service_tier".split()
     )
 
     def question(self, instructions: str, text: str, cap: int, profile: Profile) -> dict[str, Any]:

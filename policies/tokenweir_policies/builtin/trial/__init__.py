@@ -1,0 +1,3 @@
+from tokenweir_policies.builtin.trial.policy import Trial
+
+__all__ = ["Trial"]

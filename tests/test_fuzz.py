@@ -154,6 +154,8 @@ async def test_no_request_or_reply_crashes_the_proxy(start_proxy, vendor, caplog
         "json_guard": {"stop_retries": "never", "buffer_streams": True},
         "tools": {"allow": ["f*"]},
         "keep_warm": {"minutes": 9},
+        "trial": {"models": ["cheap"]},
+        "flex": "enforce",
     }
     app = {
         "preset": "support",
@@ -200,7 +202,12 @@ async def test_no_line_crashes_a_replay_or_a_policy():
     upstream = {"base_url": "http://127.0.0.1", "cheap_model": "cheap", "prompt_cache": "markers"}
     app = {
         "preset": "support",
-        "policies": {"tools": {"allow": ["f*"]}, "keep_warm": {"minutes": 9}},
+        "policies": {
+            "tools": {"allow": ["f*"]},
+            "keep_warm": {"minutes": 9},
+            "trial": {"models": ["cheap"]},
+            "flex": "enforce",
+        },
     }
     config = Config(upstreams={"u": upstream}, apps={"default": app})
     chain = config.chain_for("default")

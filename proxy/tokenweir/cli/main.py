@@ -11,6 +11,7 @@ import typer
 
 from tokenweir.cli.common import ConfigPath, chosen, fail, load, open_config
 from tokenweir.cli.keys import keys
+from tokenweir.cli.trials import trials
 
 T = TypeVar("T")
 
@@ -176,6 +177,9 @@ def report(
         typer.echo("".join(f"{note}\n" for note in figures["notes"]), nl=False, err=True)
     else:
         typer.echo(formats.as_json(figures), nl=False)
+
+
+app.command()(trials)
 
 
 @app.command()

@@ -28,12 +28,15 @@ _ALERT_HISTORY_SECONDS, _CHECK_SECONDS = 2 * 86_400, 3 * 3600
 
 
 class Clock:
-    """Returns a past time while the sample traffic is sent."""
+    """Runs in the past while the sample traffic is sent."""
 
-    past: float | None = None
+    _behind = 0.0
 
     def __call__(self) -> float:
-        return self.past or time.time()
+        return time.time() - self._behind
+
+    def set(self, past: float | None) -> None:
+        self._behind = 0 if past is None else time.time() - past
 
 
 async def run_demo(listener: socket.socket) -> None:
@@ -74,7 +77,7 @@ async def _send_traffic(url: str, proxy: Proxy, clock: Clock, stopping: asyncio.
             labels = {headers.SCENE: visit.scene, headers.SESSION: f"demo-{number}"}
             ends = [at for at, each in enumerate(visit.messages) if each["role"] == "assistant"]
             for turn, end in enumerate(end for end in ends if end > visit.earlier):
-                clock.past = min(now, visit.time + turn * visit.pause_seconds)
+                clock.set(min(now, visit.time + turn * visit.pause_seconds))
                 body = {"model": LARGE, "messages": visit.messages[:end], "tools": visit.tools}
                 path = f"/apps/{visit.app}/v1/chat/completions"
                 async with http.post(path, json=body, headers=labels) as reply:
@@ -84,7 +87,8 @@ async def _send_traffic(url: str, proxy: Proxy, clock: Clock, stopping: asyncio.
             if visit.time > check_at:
                 check_at = visit.time + _CHECK_SECONDS
                 await _check_alerts(proxy)
-    clock.past = None
+    clock.set(None)
+    await proxy.trial_sync.catch_up()
     await _check_alerts(proxy)
 
 
@@ -94,4 +98,7 @@ async def _check_alerts(proxy: Proxy) -> None:
 
 
 def _write(prompt: Conversation) -> str:
+    first, last = prompt.messages[0], prompt.messages[-1]
+    if label := traffic.ticket_label(prompt.model, first.text, last.text):
+        return label
     return filler(min(prompt.options.max_tokens or 600, 30 + min(600, prompt.tokens // 40)))

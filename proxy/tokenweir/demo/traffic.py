@@ -19,6 +19,11 @@ SETTINGS: dict[str, Any] = {
         "order-agent": {"team": "operations"},
         "research-chat": {"team": "product"},
         "contract-review": {"team": "legal", "budget": {"daily_usd": 15, "when_spent": "alert"}},
+        "tickets": {
+            "team": "back-office",
+            "policies": {"trial": {"models": [SMALL], "min_agreement": 0.9, "switch": True}},
+            "scenes": {"topic": {}, "urgency": {}},
+        },
     },
     "teams": {"operations": {"budget": {"monthly_usd": 120}}},
     "alerts": {"min_requests": 3, "min_usd": 2, "min_tokens": 400_000},
@@ -44,6 +49,26 @@ _TOOLS = [
 ]
 
 
+class _TicketTask(NamedTuple):
+    scene: str
+    days: int
+    per_day: int
+    labels: tuple[str, ...]
+    agreement: float
+    """How often the small model gives the large one's label."""
+
+    @property
+    def instructions(self) -> str:
+        return f"Give the {self.scene} of this ticket, as one of {', '.join(self.labels)}."
+
+
+_TICKET_TASKS = (
+    _TicketTask("topic", DAYS, 6, ("billing", "delivery", "returns", "account", "warranty"), 0.995),
+    # It began this week, since a candidate that has failed is tried again after seven days.
+    _TicketTask("urgency", 6, 7, ("low", "normal", "high", "critical"), 0.6),
+)
+
+
 class Visit(NamedTuple):
     """One conversation. Each of its assistant messages stands for a request."""
 
@@ -64,6 +89,7 @@ def visits(now: float) -> list[Visit]:
         for days_ago in range(DAYS)
         for visit in _day(rng, midnight - days_ago * 86_400, is_spike=days_ago <= 1)
     ]
+    planned += _tickets(midnight)
     return sorted((visit for visit in planned if visit.time < now), key=lambda visit: visit.time)
 
 
@@ -91,6 +117,26 @@ def _day(rng: random.Random, midnight: float, *, is_spike: bool) -> Iterator[Vis
             "user", _prose(rng, 60) * rng.randint(200, 260) * (4 if is_spike else 1)
         )
         yield Visit(time, "contract-review", "summarise", [contract, _message("assistant", "")])
+
+
+def _tickets(midnight: float) -> Iterator[Visit]:
+    """The same tickets in the same order on any date, so that the trials end the same way."""
+    for task in _TICKET_TASKS:
+        rng, rules = random.Random(task.scene), _message("system", task.instructions)
+        for number in range(task.days * task.per_day):
+            time = midnight + ((number + 0.5) / task.per_day - task.days + 1) * 86_400
+            ticket = _message("user", _prose(rng, 60) * 25)
+            yield Visit(time, "tickets", task.scene, [rules, ticket, _message("assistant", "")])
+
+
+def ticket_label(model: str, instructions: str, ticket: str) -> str | None:
+    """None if the instructions do not ask for a label."""
+    for task in _TICKET_TASKS:
+        if instructions == task.instructions:
+            rng = random.Random(ticket)
+            right, wrong = rng.sample(task.labels, 2)
+            return wrong if model == SMALL and rng.random() >= task.agreement else right
+    return None
 
 
 def _chat(rng: random.Random, turns: int, words: int) -> list[Message]:

@@ -36,10 +36,10 @@ def rows_as_csv(rows: list[Row], columns: list[str]) -> bytes:
 
 def rows_as_table(rows: list[Row], columns: list[str]) -> bytes:
     cells = [[_table_cell(name, row[name]) for name in columns] for row in rows]
-    return "".join(f"{line}\n" for line in _aligned([columns, *cells], len(columns))).encode()
+    return "".join(f"{line}\n" for line in aligned([columns, *cells], len(columns))).encode()
 
 
-def _aligned(lines: list[list[str]], text_columns: int) -> list[str]:
+def aligned(lines: list[list[str]], text_columns: int, gap: int = 3) -> list[str]:
     """Numbers follow the text, and align right. Rich takes many seconds over 10,000 rows."""
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
 
@@ -47,7 +47,7 @@ def _aligned(lines: list[list[str]], text_columns: int) -> list[str]:
         padding = " " * (widths[at] - cell_len(cell))
         return cell + padding if at < text_columns else padding + cell
 
-    return ["   ".join(starmap(padded, enumerate(line))).rstrip() for line in lines]
+    return [(" " * gap).join(starmap(padded, enumerate(line))).rstrip() for line in lines]
 
 
 def as_table(report: Row, title: str) -> bytes:
@@ -58,7 +58,7 @@ def as_table(report: Row, title: str) -> bytes:
     headings = [name.replace("_", " ").replace("percent", "%") for name in columns]
     cells = [[_table_cell(name, row.get(name)) for name in columns] for row in rows]
     sums = ["total", *(_table_cell(name, totals.get(name)) for name in columns[1:])]
-    head, *body, foot = _aligned([headings, *cells, sums], len(by) + ("named_by" in columns))
+    head, *body, foot = aligned([headings, *cells, sums], len(by) + ("named_by" in columns))
     rule = "─" * cell_len(head)
     lines = [
         *(title, ""),

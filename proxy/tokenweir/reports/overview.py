@@ -1,4 +1,7 @@
-"""Everything that the dashboard shows, in one answer. Amounts are in the configured currency."""
+"""Everything that the dashboard shows, in one answer.
+
+Amounts are in the configured currency. Those of `trials` name their currency, as in a report.
+"""
 
 from collections import Counter
 from datetime import date, timedelta
@@ -10,6 +13,7 @@ from tokenweir.reports.cost_changes import day_before, drivers, same_hours
 from tokenweir.reports.queries import Queries, Row
 from tokenweir.reports.report import holdouts, percent
 from tokenweir.reports.selection import FILTERS, WITH_USER, Selection, days_in_month
+from tokenweir.reports.trials import trial_rows
 from tokenweir.upstreams.prices import lines_to_paste
 from tokenweir_policies.core.costs import NANOS_PER_USD
 from tokenweir_policies.core.histogram import percentile, suggested_cap
@@ -61,6 +65,7 @@ def overview(queries: Queries, selection: Selection, now: float, compared: date 
         ],
         "breakdowns": breakdowns,
         "holdout": holdouts(queries, selection),
+        "trials": trial_rows(queries.tasks(), config, selection.filters),
         "month": _month(queries, selection, now),
         "budgets": [
             {"owner": budget.owner, "name": budget.name, "period": budget.period}

@@ -13,8 +13,10 @@ from tokenweir.config.money import Budget, Period
 from tokenweir.ledger import tables
 from tokenweir.ledger.columns import TOTALS, USER
 from tokenweir.ledger.days import SLOT_SECONDS, slot_of, start_of
+from tokenweir.ledger.trials import read_tasks
 from tokenweir.reports.selection import Selection, days_in_month
 from tokenweir.telemetry.entry import time_of
+from tokenweir_policies.trials.board import Tasks
 
 Row = dict[str, Any]
 
@@ -180,6 +182,9 @@ class Queries:
         where = [table.c.started < end, sa.func.coalesce(table.c.resolved, end) >= start]
         where += [table.c.app.in_([app, ""])] if app is not None else []
         return self._all(sa.select(table).where(*where).order_by(table.c.started.desc()).limit(50))
+
+    def tasks(self) -> Tasks:
+        return read_tasks(self._connection)
 
     def _sums(self, table: sa.FromClause, names: Sequence[str]) -> list[sa.Label[Any]]:
         sums = []

@@ -12,11 +12,17 @@ from tokenweir.reports.queries import Queries
 _WAIT_SECONDS = 5
 
 
+class NoLedgerError(LedgerError):
+    """No proxy has run with this config."""
+
+
 @contextmanager
 def open_ledger(config: Config) -> Iterator[Queries]:
     has_run_here = any((config.data_dir / f"{n}.sqlite").exists() for n in ("spool", "ledger"))
     if not has_run_here and not config.ledger_url:
-        raise LedgerError(f"there is no ledger in {config.data_dir}; give the proxy's own --config")
+        raise NoLedgerError(
+            f"there is no ledger in {config.data_dir}; give the proxy's own --config"
+        )
     with closing(Database(config)) as database:
         if has_run_here:
             # Rows may still wait there, as after a crash.

@@ -12,6 +12,8 @@ from playwright.async_api import async_playwright, expect
 
 from tests.support.messages import user
 from tests.support.processes import free_port, program
+from tests.support.two_models import TRIAL, TwoModels, label
+from tokenweir.server.app import PROXY
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 
@@ -48,8 +50,10 @@ async def test_the_demo_tells_its_story_and_leaves_nothing_behind(page, tmp_path
         await expect(page.locator("#notice")).to_contain_text("simulated")
         await expect(page.locator("#alerts")).to_contain_text("by larger requests")
         await expect(page.locator("#change tbody tr").first).to_contain_text("contract-review")
-        for policy in ("history", "clean", "intents", "routing"):
+        for policy in ("history", "clean", "intents", "routing", "trial"):
             await expect(page.locator("#policies")).to_contain_text(policy)
+        states = await page.locator("#trials .badge").all_text_contents()
+        assert sorted(states) == ["moved", "rejected"]
         await page.get_by_role("button", name="customer-care").click()
         await expect(page.locator("#breakdown tbody tr")).to_have_text([re.compile("^support")])
         async with page.expect_download() as download:
@@ -83,6 +87,27 @@ async def test_a_holdout_and_shadow_savings_have_their_own_places(page, start_pr
     await sign_in(page, proxy.client.make_url("/dashboard"), proxy.admin_token)
     await expect(page.locator("#figures")).to_contain_text("Would save")
     await expect(page.locator("#holdout")).to_contain_text("too few conversations yet")
+    await expect(page.locator("#trials-panel")).to_be_hidden()
+
+
+async def test_trials_follow_the_app_and_currency_and_open_requests(page, start_proxy, vendor):
+    vendor.answer, scene = TwoModels(mail=0).answer, "mail"
+    apps = {"default": {"policies": {"trial": TRIAL}, "scenes": {scene: {}}}, "shop": {}}
+    proxy = await start_proxy(apps=apps, currency={"code": "EUR", "per_usd": 2})
+    await label(proxy, "mail", range(23), headers={"x-tokenweir-scene": scene})
+    await proxy.client.app[PROXY].trial_sync.catch_up()
+    await sign_in(page, proxy.client.make_url("/dashboard?app=default"), proxy.admin_token)
+    row = page.locator("#trials tbody tr")
+    for shown in (f"default / {scene}", "it agrees too seldom", "€0.001→ €0.00005", "€0.02"):
+        await expect(row).to_contain_text(shown)
+    await expect(row.locator("td").last).to_have_text("–")
+    await row.locator("summary").click()
+    link = row.locator("details button").first
+    await link.click()
+    await expect(page.locator("#request h3").first).to_have_text(await link.inner_text())
+    await page.goto(str(proxy.client.make_url("/dashboard?app=shop")))
+    await expect(page.locator("#filters")).to_contain_text("shop")
+    await expect(page.locator("#trials-panel")).to_be_hidden()
 
 
 async def test_a_page_of_another_origin_cannot_read_it(page, proxy, vendor):

@@ -61,6 +61,7 @@ function draw(query) {
   for (const name of ["warnings", "figures", "month", "change", "policies", "holdout", "alerts"]) panels[name](data);
   panels.days(data, (day) => go({ day }));
   panels.breakdown(data, by, (name) => go({ by: name }), (name) => go({ [by]: name, by: deeper }));
+  panels.trials(data, openRequest);
   panels.costliest(data, openRequest);
 }
 

@@ -1,11 +1,12 @@
 // One function for each panel. `data` is the answer of /api/overview.
 
 import {
-  button, count, dayName, element, meter, momentIn, moneyIn, named, pair, percent, show, table, text,
+  button, count, dayName, element, meter, milliseconds, momentIn, moneyIn, named, pair, percent, show, table, text,
 } from "./view.js";
 
 const CAUSES = { volume: "More requests", size: "Larger requests", price: "Dearer tokens" };
 const FALLS = { volume: "Fewer requests", size: "Smaller requests", price: "Cheaper tokens" };
+const STATE_COLOURS = { passed: "good", moved: "good", unaudited: "warning", returned: "critical", rejected: "quiet" };
 const sourceOf = (row) => [row.app, row.scene].filter(Boolean).join(" / ");
 
 export function figures({ totals, currency }) {
@@ -129,6 +130,37 @@ export function breakdown({ breakdowns, totals, currency }, by, onTab, onPick) {
     ] : []),
     ["Cache hits", "number", (row) => percent(row.cache_hit_percent)],
   ], breakdowns[by], "No requests in this period."));
+}
+
+export function trials({ trials, currency }, onRequest) {
+  const money = (row, name) => moneyIn(currency)(row[`${name}_${currency.toLowerCase()}`]);
+  const lines = (first, ...notes) => [text("", first), ...notes.filter(Boolean).map((note) => text("quiet", note))];
+  const link = (label, id) => button("link", label, () => onRequest(id));
+  const perCall = (format) => ({ per_call: { requested, candidate, estimated } }) =>
+    [requested, candidate].map((call, at) => text("", at ? "→ " : "", estimated ? "~" : "", format(call)));
+  const disagreements = ({ disagreements, samples, agreed }) => disagreements.length > 0 && element("details", "",
+    element("summary", "", `${count(samples - agreed)} disagreed`),
+    samples - agreed > disagreements.length && text("", `The latest ${disagreements.length}:`),
+    disagreements.map(({ request_id }) => link(request_id, request_id)));
+  document.getElementById("trials-panel").hidden = !trials.length;
+  show("trials", text("quiet", "Since each task was first seen, whatever the period. Pairs are requested model → candidate."), table([
+    ["Task", "prose", (row) => lines(sourceOf(row), `tools: ${row.tools}, output: ${row.output}`,
+      Object.assign(link(row.task, row.example_request_id), { title: "Open an example request" }))],
+    ["Models", "", (row) => [text("", row.model), text("", `→ ${row.candidate ?? "–"}`)]],
+    ["State", "prose", (row) => lines(element("span", `badge ${STATE_COLOURS[row.state] ?? ""}`, row.state), row.reason)],
+    ["Agreement", "", (row) => lines(
+      [element("strong", "", percent(row.agreement_percent)), ` of ${count(row.samples)} samples`],
+      row.samples && `${percent(row.low_percent)} to ${percent(row.high_percent)}, needs ${percent(row.min_agreement_percent)}`,
+      row.agreed_by_judge && `${count(row.agreed_by_judge)} agreed only by a judge`,
+      row.own_samples && `${row.model} with itself: ${percent(row.own_agreement_percent)} of ${row.own_samples}`,
+      disagreements(row))],
+    ["Cost a call", "number", perCall((call) => money(call, "cost"))],
+    ["Latency", "number", perCall((call) => milliseconds(call.seconds))],
+    ["Spent", "number", (row) => lines(money(row, "spend"), `${count(row.requests)} requests`)],
+    ["Trial cost", "number", (row) => money(row, "trial_cost")],
+    ["Saved", "number", (row) => element("strong", "", money(row, "saved"))],
+    ["Possible", "number", (row) => money(row, "possible_saving")],
+  ], trials, ""));
 }
 
 export function holdout({ holdout }) {

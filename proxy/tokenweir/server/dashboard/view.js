@@ -38,6 +38,7 @@ const orDash = (format) => (value) => (value === null || value === undefined ? "
 
 export const count = orDash((value) => value.toLocaleString("en"));
 export const percent = orDash((value) => `${value.toFixed(1)}%`);
+export const milliseconds = orDash((seconds) => `${count(Math.round(1000 * seconds))} ms`);
 export const named = (name) => name || "(none)";
 
 export function moneyIn(currency, signDisplay = "negative") {

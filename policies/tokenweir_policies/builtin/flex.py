@@ -15,10 +15,13 @@ from tokenweir_policies.core.policy import (
     PolicySettings,
     Retreat,
 )
+from tokenweir_policies.core.records import store_key
+from tokenweir_policies.templates.identity import LEARNING_SECONDS
 from tokenweir_policies.templates.scores import add_to_score, read_score
 
 _NAME = "flex"
 _USUAL_OUTPUT_TOKENS = 200
+_LONGEST_KEPT = 0.98
 
 
 class FlexSettings(PolicySettings):
@@ -53,19 +56,21 @@ class Flex(Policy[FlexSettings]):
             return Decision(prompt, "a second call could repeat what the first did")
         stored = context.previous_state(self.name)
         last = _decode_state(stored) if stored else State(is_flex=False)
-        keep_score = functools.partial(_keep_score, context) if context.template else None
+        [longest] = await context.read_once([_output_key(context)])
+        keep_score = functools.partial(_keep_score, context, int(longest or 0))
         forgone = last.forgone + _saving(context)
         # Each tier has a cache of its own. As with a checkpoint, the move is made once staying has
         # cost as much as it will.
         if not last.is_flex and forgone < FLEX_PRICE_SHARE * _cost_of_a_miss(context):
             reason = "its cache at the standard tier is worth more"
             return Decision(prompt, reason, State(False, forgone), on_bill=keep_score)
-        if keep_score and not (await read_score(context, self.name)).allows_a_bet():
+        if context.template and not (await read_score(context, self.name)).allows_a_bet():
             reason = "refusals have cost more cache than the tier has saved"
             return Decision(prompt, reason, State(is_flex=False), on_bill=keep_score)
         retreat = Retreat(
             self.settings.max_wait_seconds,
             functools.partial(_at_standard_tier, context, last, context.reused_tokens),
+            int(longest) if longest else None,
         )
         return Decision(
             prompt.with_options(service_tier="flex"),
@@ -97,5 +102,13 @@ def _cost_of_a_miss(context: PolicyContext) -> float:
     return context.prompt_cost(tokens, 0) - context.prompt_cost(tokens, context.reused_tokens)
 
 
-async def _keep_score(context: PolicyContext, bill: Bill) -> None:
-    await add_to_score(context, _NAME, bill)
+async def _keep_score(context: PolicyContext, longest: int, bill: Bill) -> None:
+    """Also keeps the length of the longest recent reply, for a call that is given up on."""
+    longest = max(1, bill.usage.output, int(longest * _LONGEST_KEPT))
+    context.store.put(_output_key(context), b"%d" % longest, LEARNING_SECONDS)
+    if context.template:
+        await add_to_score(context, _NAME, bill)
+
+
+def _output_key(context: PolicyContext) -> bytes:
+    return store_key(context.scope, b"output", context.prompt.model.encode(), context.template)

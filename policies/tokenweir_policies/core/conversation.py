@@ -118,7 +118,7 @@ class Options(NamedTuple):
     """The vendor keeps this request, and a later one can continue from it by its id."""
     has_stop: bool = False
     has_inline_tools: bool = False
-    """Some of its messages define tools, which may be hosted ones."""
+    """Some of its messages or options bring tools, which may be hosted ones."""
     has_side_effects: bool = False
     """It asks the vendor to do more than answer: to keep a copy, or to call a server."""
     skips_cache: bool = False

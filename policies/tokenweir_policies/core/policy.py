@@ -169,6 +169,8 @@ class Retreat(NamedTuple):
 
     after_seconds: float
     decide: Callable[[], "Decision"]
+    output_tokens: int | None = None
+    """What a call that is given up on is likely to write, if that is known."""
 
 
 class Decision(NamedTuple):
@@ -199,6 +201,8 @@ class Decision(NamedTuple):
     after_reply: Callable[[], Awaitable[None]] | None = None
     """Runs in the background once `on_bill` has."""
     retreat: Retreat | None = None
+    on_failure: Callable[[], None] | None = None
+    """Called if the model that this decision chose fails."""
     output_ratio: float | None = None
     """Set if another model or effort answers: how much the requested one writes for each token."""
     pings: Pings | None = None

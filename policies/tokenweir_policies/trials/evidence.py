@@ -8,7 +8,7 @@ import msgspec
 from tokenweir_policies.trials.bounds import add_suspicion, is_rarer_than
 
 WHOLE_ANSWER = ""
-_MAX_PARTS, _MAX_VALUES = 9, 12
+_MAX_PARTS, _MAX_VALUES = 64, 6
 _MAX_DISAGREEMENTS = 20
 
 
@@ -27,6 +27,7 @@ class Sample(NamedTuple):
     """Hashes of the requested model's whole answer and of its fields, by hashes of their names."""
     requested: Call
     candidate: Call
+    is_prose: bool = False
 
 
 class Tally(msgspec.Struct, array_like=True):
@@ -51,11 +52,13 @@ class Tally(msgspec.Struct, array_like=True):
 
 
 class Sums(msgspec.Struct, array_like=True):
+    calls: int = 0
     cost: int = 0
     seconds: float = 0
     output_tokens: int = 0
 
     def add(self, call: Call) -> None:
+        self.calls += 1
         self.cost += call.cost
         self.seconds += call.seconds
         self.output_tokens += call.output_tokens
@@ -68,6 +71,7 @@ class Evidence(msgspec.Struct):
     requested: Sums = msgspec.field(default_factory=Sums)
     candidate: Sums = msgspec.field(default_factory=Sums)
     errors: int = 0
+    awaits_judge: bool = False
     disagreements: list[str] = []
     """The latest, by request id."""
     suspicion: float = 0

@@ -58,7 +58,8 @@ class Outcome(NamedTuple):
     is_audit: bool
     sample: Sample | None = None
     is_refused: bool = False
-    """The candidate's vendor would not take the request."""
+    """The candidate or the judge would not give an answer, however often it were asked."""
+    lacks_verdict: bool = False
     agrees_with_itself: bool | None = None
 
 
@@ -78,6 +79,7 @@ class Task(msgspec.Struct):
     starts: int = 0
     missed_audits: int = 0
     went_back: float = 0
+    went_back_because: str = ""
     own_agreement: Tally = msgspec.field(default_factory=Tally)
     """Of the requested model with itself."""
     requests: int = 0
@@ -131,6 +133,10 @@ class Task(msgspec.Struct):
         if outcome.sample is None:
             self._miss(outcome, now)
             return
+        # Only answers that differ need the judge, so without it the others would flatter.
+        self.evidence.awaits_judge &= not outcome.sample.is_judged
+        if self.evidence.awaits_judge and outcome.sample.is_prose:
+            return
         # An audit finds the requested model's cache cold, and would flatter the saving.
         self.evidence.add(outcome.sample, weighs_costs=not outcome.is_audit)
         self.missed_audits = 0
@@ -142,11 +148,17 @@ class Task(msgspec.Struct):
     def _miss(self, outcome: Outcome, now: float) -> None:
         evidence = self.evidence
         evidence.errors += outcome.is_refused
+        evidence.awaits_judge |= outcome.lacks_verdict
         self.missed_audits += outcome.is_audit
         if self.state == "moved" and self.missed_audits >= _MAX_MISSED_AUDITS:
-            self._become("unaudited", "it cannot be audited, for lack of budget or of answers", now)
+            self._become(
+                "unaudited", "the candidate keeps failing, or audits lack budget or answers", now
+            )
         elif self.state == "trying" and evidence.errors >= max(_MAX_ERRORS, evidence.total.samples):
-            self._end("rejected", "the vendor refuses its requests for the candidate", now)
+            culprit = "judge" if outcome.lacks_verdict else "candidate"
+            self._end("rejected", f"the {culprit} gives no usable answer", now)
+        elif self.state == "trying" and outcome.lacks_verdict:
+            self.reason = "the judge cannot be reached, or `daily_usd` has no room for it"
 
     def _audit(self, sample: Sample, now: float) -> None:
         evidence, rules = self.evidence, self.rules
@@ -192,7 +204,7 @@ class Task(msgspec.Struct):
         if state != self.state:
             self.changed = now
             if self.state == "moved" and state in ("unaudited", "returned", "rejected"):
-                self.went_back = now
+                self.went_back, self.went_back_because = now, reason
         self.state, self.reason = state, reason
 
     def _end(self, state: State, reason: str, now: float) -> None:

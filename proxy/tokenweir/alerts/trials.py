@@ -15,7 +15,7 @@ def returned_tasks(board: TaskBoard, now: float) -> Iterator[Finding]:
                 shape, subject = task.shape, f"{task.app}:{task.id}"
                 summary = (
                     f'The task {task.id} of the app "{task.app}" has gone back to {shape.model}, '
-                    f"because {task.reason or 'agreement fell'}."
+                    f"because {task.went_back_because}."
                 )
                 yield Finding(
                     "task_returned", subject, "warning", summary, task.app, shape.scene, shape.model

@@ -59,6 +59,7 @@ class Attempt:
         self._hold: Hold | None = None
         self._lowered_cap: int | None = None
         self._estimate = CostEstimate(None)
+        self._is_output_known = False
         self._has_response = self._is_closed = self._is_usage_final = self._is_counted = False
 
     async def send(
@@ -227,6 +228,12 @@ class Attempt:
                 while not stream.is_done and (chunk := await self.response.read()):
                     stream.feed(chunk)
 
+    def expect_output(self, tokens: int) -> None:
+        """For a call that is given up on, where its like have shown how much they write."""
+        if self._expected:
+            cap = min(tokens, self._expected.cap or tokens)
+            self._expected, self._is_output_known = self._expected._replace(cap=cap), True
+
     def give_back_reservation(self) -> None:
         """For a call whose cost is held against the budget in another way."""
         if hold := self._hold:
@@ -260,7 +267,7 @@ class Attempt:
         """The most that the vendor may bill, where its usage does not say."""
         stream, reasons = self._stream, self.upstream.profile(self.model).reasons
         is_whole = stream.has_ended and not stream.has_failed if stream else self._is_counted
-        if self._is_usage_final or (is_whole and not reasons):
+        if self._is_usage_final or self._is_output_known or (is_whole and not reasons):
             return 0
         if stream is None or stream.has_ended:
             return reserved

@@ -93,7 +93,7 @@ class Fallbacks:
         result: Failure
         try:
             if retreat := self._planned_retreat:
-                result = await _send_within(retreat[1].after_seconds, attempt, self._sent, estimate)
+                result = await _send_within(retreat[1], attempt, self._sent, estimate)
             else:
                 result = await attempt.send(self._sent, estimate, may_retry=may_retry)
             if result.status == 200:
@@ -158,6 +158,8 @@ class Fallbacks:
             return False
         self._book_timed_out_call(failure)
         self._request.services.metrics.event(policy, "fell_back")
+        if on_failure := self._prompt.context.decisions[policy].on_failure:
+            on_failure()
         if not isinstance(failure, ApiError):
             is_refused = failure.status < 500 and failure.status != 429
             self._rejected_rewrite = policy if is_refused else None
@@ -241,11 +243,14 @@ class Fallbacks:
 
 
 async def _send_within(
-    seconds: float, attempt: Attempt, body: bytes, estimate: CostEstimate | None
+    retreat: Retreat, attempt: Attempt, body: bytes, estimate: CostEstimate | None
 ) -> UpstreamResponse:
+    seconds = retreat.after_seconds
     with suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             return await attempt.send(body, estimate, may_retry=False)
+    if retreat.output_tokens is not None:
+        attempt.expect_output(retreat.output_tokens)
     raise ApiError(504, "upstream_too_slow", f"No reply began within {seconds:g} seconds.")
 
 

@@ -92,9 +92,9 @@ class TrialText:
         return f"{value:,.{6 if 0 < abs(value) < 0.01 else 4 if 0 < abs(value) < 1 else 2}f}"
 
     def _call(self, row: Row, model: str) -> str:
-        call, mark = row["per_call"][model], "~" * row["per_call"]["estimated"]
-        latency = "" if call["seconds"] is None else f" in {mark}{1000 * call['seconds']:,.0f} ms"
-        return f"{mark}{self._money(call, 'cost')}{latency}"
+        call = row["per_call"][model]
+        latency = "" if call["seconds"] is None else f" in {1000 * call['seconds']:,.0f} ms"
+        return f"{self._money(call, 'cost')}{latency}"
 
 
 def _source(row: Row) -> str:

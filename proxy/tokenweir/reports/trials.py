@@ -36,7 +36,6 @@ def trial_rows(tasks: Tasks, config: Config, filters: Mapping[str, str]) -> list
 def _row(task: Task, config: Config) -> Row:
     shape, evidence, total, own = task.shape, task.evidence, task.evidence.total, task.own_agreement
     low, high = interval(total.agreed, total.samples, task.odds)
-    calls, is_estimated = _calls_measured(task)
 
     def money(**amounts: float | None) -> Row:
         rates = {"usd": 1, config.currency.code.lower(): config.currency.per_usd}
@@ -47,6 +46,7 @@ def _row(task: Task, config: Config) -> Row:
         }
 
     def per_call(sums: Sums) -> Row:
+        calls = sums.calls
         seconds = round(sums.seconds / calls, 4) if calls and sums.seconds else None
         return money(cost=sums.cost / calls if calls else None) | {"seconds": seconds}
 
@@ -76,23 +76,10 @@ def _row(task: Task, config: Config) -> Row:
         "per_call": {
             "requested": per_call(evidence.requested),
             "candidate": per_call(evidence.candidate),
-            "estimated": is_estimated,
         },
         **money(trial_cost=task.trial_cost, saved=task.saved, possible_saving=_possible(task)),
         "disagreements": [{"request_id": each} for each in reversed(evidence.disagreements)],
     }
-
-
-def _calls_measured(task: Task) -> tuple[float, bool]:
-    """How many calls the sums of cost and latency hold, and whether that is an estimate.
-
-    Audits count as samples but stay out of the sums, and are not counted apart. So once a task has
-    had requests moved, the number is worked out from what a request costs on the requested model.
-    """
-    samples, unmoved = task.evidence.total.samples, task.cost + task.saved
-    if task.cost == task.unmoved_cost or not samples or unmoved <= 0:
-        return samples, False
-    return min(samples, task.evidence.requested.cost * task.requests / unmoved), True
 
 
 def _possible(task: Task) -> float | None:

@@ -108,3 +108,12 @@ async def test_a_warm_conversation_stays_with_its_cache(start_proxy, vendor):
     await proxy.chat(first, model=MODEL)
     await proxy.chat(second, model=MODEL, headers={"x-tokenweir-scene": "later"})
     assert "service_tier" not in vendor.last.body
+
+
+async def test_a_call_that_is_given_up_on_is_booked_at_a_usual_length(start_proxy, vendor):
+    vendor.answer = Tiers(lambda number: number == 1, None).answer
+    proxy = await start_proxy(OPENAI, policies=FLEX, apps={"default": {"budget": {"daily_usd": 1}}})
+    for number in range(2):
+        await proxy.chat([user(prose(number, 20))], model=MODEL)
+    [lost] = (each for each in proxy.entries if each.kind == "timed_out")
+    assert (lost.usage.output, lost.saved) == (50, {"flex": -lost.cost})

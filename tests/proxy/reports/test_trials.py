@@ -69,7 +69,6 @@ def test_a_saving_is_possible_only_while_the_task_may_move(agreements, switch, s
 def test_audits_do_not_dilute_the_cost_and_latency_of_a_call():
     [row] = rows_of(task_after([True] * 1000))
     assert row["per_call"]["requested"] == {"cost_usd": 1, "cost_cny": 7, "seconds": 2}
-    assert row["per_call"]["estimated"]
 
 
 @pytest.mark.parametrize(

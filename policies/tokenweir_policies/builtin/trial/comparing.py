@@ -16,7 +16,7 @@ from tokenweir_policies.trials.evidence import WHOLE_ANSWER
 
 _FENCED = re.compile(r"```\w*\s(.*)```", re.DOTALL)
 _MAX_LABEL_WORDS, _MAX_LABEL_CHARS, _MAX_CHINESE_LABEL_CHARS = 4, 48, 12
-_MAX_FIELDS = 8
+_MAX_FIELDS, _MAX_DEPTH = 48, 8
 
 
 class Value(NamedTuple):
@@ -75,7 +75,7 @@ def _number(text: str) -> tuple[int, str, int]:
 
 
 def _leaves(value: Any, path: tuple[str | int, ...]) -> Iterator[tuple[Any, Any]]:
-    if isinstance(value, dict | list) and value and len(path) < _MAX_FIELDS:
+    if isinstance(value, dict | list) and value and len(path) < _MAX_DEPTH:
         for name, member in value.items() if isinstance(value, dict) else enumerate(value):
             yield from _leaves(member, (*path, name))
     else:

@@ -7,15 +7,13 @@ import msgspec
 
 from tokenweir_policies.builtin.trial.sampling import NAME, Sampling
 from tokenweir_policies.builtin.trial.settings import Candidate, TrialSettings
+from tokenweir_policies.builtin.trial.tasks import find_task
 from tokenweir_policies.core.conversation import Conversation
 from tokenweir_policies.core.lab import Lab
 from tokenweir_policies.core.model_fit import move_obstacle
 from tokenweir_policies.core.policy import Bill, Decision, Policy, PolicyContext
-from tokenweir_policies.core.records import store_key
-from tokenweir_policies.templates.identity import tool_definitions
-from tokenweir_policies.templates.wording import wording_of
 from tokenweir_policies.trials.board import Event
-from tokenweir_policies.trials.task import Rules, Shape, Task, Traffic
+from tokenweir_policies.trials.task import Outcome, Rules, Shape, Task, Traffic
 
 # The costliest task on trial may use this much of the day's budget. The rest is kept for audits.
 _TRIAL_SHARE = 0.7
@@ -24,8 +22,9 @@ _MAX_UNDER_WAY = 32
 
 
 class State(msgspec.Struct, frozen=True):
-    candidate: str
+    candidate: str = ""
     """The one that this conversation began on. Empty for the requested model."""
+    opening: list[int] | None = None
 
 
 _decode_state = msgspec.msgpack.Decoder(State).decode
@@ -51,40 +50,44 @@ class Trial(Policy[TrialSettings]):
         if lab is None:
             return Decision(prompt, "it needs live traffic")
         if obstacle := await _obstacle(context):
-            return Decision(prompt, obstacle, State(""))
+            return Decision(prompt, obstacle)
         if not (candidates := self._candidates(context)):
-            return Decision(
-                prompt, "no candidate is priced and differs from the request", State("")
-            )
-        if not (task_id := await _task_id(context)):
-            return Decision(prompt, "its wording has not been seen to recur", State(""))
-        task = lab.board.get(context.request_info.app, task_id)
-        decision, sampling = Decision(prompt, f"task {task_id} is new", State("")), None
+            return Decision(prompt, "no candidate is priced and differs from the request")
+        last = _last_turn(context)
+        is_findable = last is None or last.opening is not None
+        found = (
+            await find_task(context, lab.scene, last.opening if last else None)
+            if is_findable
+            else None
+        )
+        if found is None:
+            return Decision(prompt, "its wording has not been seen to recur")
+        task_id, task = found.id, lab.board.get(context.request_info.app, found.id)
+        decision, sampling = Decision(prompt, f"task {task_id} has no candidate on trial yet"), None
         if task and task.candidate in candidates:
-            decision, sampling = self._decide(context, lab, task, candidates[task.candidate])
-        elif task:
-            decision = decision._replace(reason=f"task {task_id} has no candidate on trial")
+            decision, sampling = self._decide(context, lab, task, candidates[task.candidate], last)
         is_moved = decision.prompt is not prompt
         note = functools.partial(
             self._note, context, lab, task_id, tuple(candidates), sampling, is_moved
         )
-        return decision._replace(on_bill=note)
+        state = State(task.candidate if task and is_moved else "", found.opening)
+        return decision._replace(state=state, on_bill=note)
 
     def _decide(
-        self, context: PolicyContext, lab: Lab, task: Task, candidate: Candidate
+        self, context: PolicyContext, lab: Lab, task: Task, candidate: Candidate, last: State | None
     ) -> tuple[Decision, Sampling | None]:
         prompt, other = context.prompt, _for_candidate(context, candidate)
-        decision = Decision(prompt, f"task {task.id} is {task.state}", State(""))
+        decision = Decision(prompt, f"task {task.id} is {task.state}")
         # A signature is bound to its model, so a conversation that has one cannot go back.
-        has_begun_on_it = _began_on(context) == task.candidate
+        has_begun_on_it = last is not None and last.candidate == task.candidate
         if has_begun_on_it and prompt.is_signed:
-            return _moved(task, other), None
+            return _moved(lab, task, other), None
         if obstacle := move_obstacle(context, context.models.model_info_of(other.model)):
             return decision._replace(reason=f"{decision.reason}, but {obstacle}"), None
         is_moved = task.state == "moved" and task.rules == self._rules(task.rules.candidates)
-        is_moved = is_moved and _began_on(context) in (None, task.candidate)
+        is_moved = is_moved and (last is None or has_begun_on_it)
         if is_moved:
-            decision = _moved(task, other)
+            decision = _moved(lab, task, other)
         if context.own_tool or not (share := self._budget_share(lab, task)):
             return decision, None
         sampling = Sampling(
@@ -107,7 +110,7 @@ class Trial(Policy[TrialSettings]):
         effort = options.effort or context.model_info.traits.default_effort
         return {
             each.label(requested): each
-            for each in self.settings.candidates
+            for each in self.settings.models
             if (each.model or requested, each.effort or effort) != (requested, effort)
             and context.model_info.is_known
             and context.models.model_info_of(each.model or requested).is_known
@@ -150,30 +153,13 @@ async def _obstacle(context: PolicyContext) -> str | None:
     return "it asks for what only the requested model can give" if options.needs_model else None
 
 
-async def _task_id(context: PolicyContext) -> str:
-    """Empty for a request with no template, tools or schema."""
-    prompt, app = context.original, context.request_info.app.encode()
-    options = prompt.options
-    form = repr((prompt.model, options.effort, context.expects_json, options.schema)).encode()
-    family = store_key(
-        app,
-        b"task",
-        form,
-        tool_definitions(prompt),
-        (context.lab.scene if context.lab else "").encode(),
-    )
-    wording = await wording_of(context, family)
-    is_task = wording or (not prompt.instructions_end and (prompt.preamble.tools or options.schema))
-    return store_key(family, wording).hex()[:10] if is_task else ""
-
-
-def _began_on(context: PolicyContext) -> str | None:
+def _last_turn(context: PolicyContext) -> State | None:
     """None for a new conversation."""
     has_replies = any(message.role == "assistant" for message in context.original.messages)
     if not (context.inherited and has_replies):
         return None
     stored = context.previous_state(NAME)
-    return _decode_state(stored).candidate if stored else ""
+    return _decode_state(stored) if stored else State()
 
 
 def _for_candidate(context: PolicyContext, candidate: Candidate) -> Conversation:
@@ -182,8 +168,14 @@ def _for_candidate(context: PolicyContext, candidate: Candidate) -> Conversation
     return prompt.for_model(model, context.models.model_info_of(model))
 
 
-def _moved(task: Task, prompt: Conversation) -> Decision:
+def _moved(lab: Lab, task: Task, prompt: Conversation) -> Decision:
     requested, candidate = task.evidence.requested, task.evidence.candidate
     ratio = requested.output_tokens / max(1, candidate.output_tokens)
     reason = f"task {task.id} has moved to {task.candidate}"
-    return Decision(prompt, reason, State(task.candidate), output_ratio=ratio)
+
+    def note_failure() -> None:
+        """It counts as a missed audit, so that a candidate which keeps failing loses the task."""
+        outcome = Outcome(task.candidate, lab.today(), 0, is_audit=True)
+        lab.board.add(Event(task.app, task.id, lab.now(), outcome))
+
+    return Decision(prompt, reason, output_ratio=ratio, on_failure=note_failure)

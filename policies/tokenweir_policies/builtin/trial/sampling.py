@@ -27,8 +27,8 @@ _COUNTING_MARGIN, _OUTPUT_MARGIN, _THINKING_TOKENS = 1.3, 3, 2000
 
 
 class _NoSample(Exception):
-    def __init__(self, *, is_refused: bool = False) -> None:
-        self.is_refused = is_refused
+    def __init__(self, *, is_refused: bool = False, lacks_verdict: bool = False) -> None:
+        self.is_refused, self.lacks_verdict = is_refused, lacks_verdict
 
 
 @dataclass(slots=True)
@@ -52,7 +52,12 @@ class Sampling:
         self._answer = choices[0] if choices else None
 
     def note(self, bill: Bill) -> None:
-        self._call = Call(bill.cost, self.lab.now() - self.context.now, bill.usage.output)
+        context, cost = self.context, bill.cost
+        is_our_tier = context.prompt.options.service_tier != context.original.options.service_tier
+        if is_our_tier and context.models.model_info_of(self.candidate.model).traits.has_flex:
+            # Mirrors go at the standard tier, and moved requests would get the cheaper one too.
+            cost = context.models.model_info_of(context.prompt.model).bill(bill.usage)
+        self._call = Call(cost, self.lab.now() - context.now, bill.usage.output)
 
     async def run(self) -> None:
         if self._answer is None or self._call is None or self._answer.end == "failed":
@@ -63,7 +68,7 @@ class Sampling:
         try:
             outcome = await self._compare(outcome, self._answer, self._call)
         except _NoSample as miss:
-            outcome = outcome._replace(is_refused=miss.is_refused)
+            outcome = outcome._replace(is_refused=miss.is_refused, lacks_verdict=miss.lacks_verdict)
         finally:
             board.samples_under_way -= Counter([task.id])
         board.add(Event(task.app, task.id, self.lab.now(), outcome._replace(cost=self._spent)))
@@ -75,8 +80,8 @@ class Sampling:
         has_agreed, is_judged = await self._agree(requested, candidate)
         if not has_agreed:
             self.lab.note_disagreement(requested, candidate)
-        values = value_of(requested).hashes
-        sample = Sample(self.lab.request_id, has_agreed, is_judged, values, *calls)
+        values, is_prose = value_of(requested)
+        sample = Sample(self.lab.request_id, has_agreed, is_judged, values, *calls, is_prose)
         return outcome._replace(sample=sample, agrees_with_itself=await self._ask_again(requested))
 
     async def _ask_again(self, answer: Choice) -> bool | None:
@@ -99,14 +104,11 @@ class Sampling:
         try:
             first = await self._verdict(requested.text, other.text)
             second = await self._verdict(other.text, requested.text)
-        except _NoSample:
-            if self.is_moved:
-                raise
-            # Only answers that differ need a verdict, so to drop these would flatter the candidate.
-            return False, False
-        return first in ("SECOND", "SAME") and second in ("FIRST", "SAME"), True
+        except _NoSample as miss:
+            raise _NoSample(is_refused=miss.is_refused, lacks_verdict=True) from None
+        return first != "FIRST" and second != "SECOND", True
 
-    async def _verdict(self, first: str, second: str) -> str | None:
+    async def _verdict(self, first: str, second: str) -> str:
         model, text = (
             self.settings.judge or self.requested.model,
             judge.question(self.requested, first, second),
@@ -117,7 +119,9 @@ class Sampling:
         reply = await self._paid(
             model, usage, lambda: self.lab.ask(NAME, model, judge.INSTRUCTIONS, text, cap)
         )
-        return judge.read_verdict(reply.choice.text) if reply.choice else None
+        if not (reply.choice and (verdict := judge.read_verdict(reply.choice.text))):
+            raise _NoSample(is_refused=bool(reply.choice) or reply.status in _REFUSALS)
+        return verdict
 
     async def _mirror(self, prompt: Conversation) -> tuple[Choice, Call]:
         assert self._call

@@ -68,13 +68,17 @@ class ChatDialect(RequestDialect):
         )
         return options._replace(
             choices=choices,
+            has_inline_tools="web_search_options" in values,
             max_tokens=min(caps, default=None),
             effort=typed(effort, str) or options.effort,
             **thinking_options(
                 values, has_effort=bool(values.get("reasoning_effort") or options.effort)
             ),
             verbosity=typed(values.get("verbosity"), str),
-            needs_model=is_special or choices > 1 or values.get("modalities", ["text"]) != ["text"],
+            needs_model=is_special
+            or "web_search_options" in values
+            or choices > 1
+            or values.get("modalities", ["text"]) != ["text"],
         )
 
     def _write_options(

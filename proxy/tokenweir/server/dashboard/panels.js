@@ -136,8 +136,8 @@ export function trials({ trials, currency }, onRequest) {
   const money = (row, name) => moneyIn(currency)(row[`${name}_${currency.toLowerCase()}`]);
   const lines = (first, ...notes) => [text("", first), ...notes.filter(Boolean).map((note) => text("quiet", note))];
   const link = (label, id) => button("link", label, () => onRequest(id));
-  const perCall = (format) => ({ per_call: { requested, candidate, estimated } }) =>
-    [requested, candidate].map((call, at) => text("", at ? "→ " : "", estimated ? "~" : "", format(call)));
+  const perCall = (format) => ({ per_call: { requested, candidate } }) =>
+    [requested, candidate].map((call, at) => text("", at ? "→ " : "", format(call)));
   const disagreements = ({ disagreements, samples, agreed }) => disagreements.length > 0 && element("details", "",
     element("summary", "", `${count(samples - agreed)} disagreed`),
     samples - agreed > disagreements.length && text("", `The latest ${disagreements.length}:`),

@@ -65,7 +65,12 @@ async def test_without_switch_it_only_reports(start):
     assert task.own_agreement.agreed == task.own_agreement.samples > 0
 
 
-@pytest.mark.parametrize("form", ["{}", '{{"id": NUMBER, "verdict": "{}"}}'])
+MANY_FIELDS = "".join(f'"a{number}": NUMBER, ' for number in range(20))
+
+
+@pytest.mark.parametrize(
+    "form", ["{}", "{{" + MANY_FIELDS + '"verdict": "{}"}}'], ids=["label", "JSON"]
+)
 async def test_a_model_that_always_says_safe_does_not_pass(start, form):
     class Moderators(TwoModels):
         def text(self, body):
@@ -117,7 +122,9 @@ async def test_mirrors_keep_within_the_days_budget_and_leave_room_for_audits(sta
 
 
 @pytest.mark.parametrize(
-    "fields", [{"store": True}, {"tools": [{"type": "web_search"}]}, {"n": 2}], ids=str
+    "fields",
+    [{"store": True}, {"tools": [{"type": "web_search"}]}, {"n": 2}, {"web_search_options": {}}],
+    ids=str,
 )
 async def test_nothing_with_side_effects_is_mirrored(start, vendor, fields):
     await label(await start(TwoModels(mail=1)), "mail", range(10), **fields)
@@ -176,6 +183,9 @@ async def test_a_judge_sees_both_orders_and_moves_a_task_only_if_trusted(
     proxy = await start(writers, trust_judge=trust)
     await label(proxy, "mail", range(120))
     assert tasks_of(proxy)[0].state == state
+    if verdict == "Hm":
+        assert tasks_of(proxy)[0].reason == "the judge gives no usable answer"
+        return
     one, other = writers.asked[:2]
     assert (one["first"], one["second"]) == (other["second"], other["first"])
     assert "cheap" not in json.dumps(one)
@@ -209,3 +219,20 @@ async def test_evidence_outlives_a_restart_and_is_shared(start, ledger_settings,
     restarted = await start(TwoModels(mail=1), settings=ledger_settings)
     assert tasks_of(restarted)[0].evidence.total.samples >= 85
     assert "cheap" in await label(restarted, "mail", range(200, 230))
+
+
+async def test_a_judge_that_cannot_be_called_rejects_nothing(start, vendor):
+    writers = Writers("SAME")
+    proxy = await start(writers, trust_judge=True, judge="unpriced")
+    await label(proxy, "mail", range(40))
+    task = tasks_of(proxy)[0]
+    assert (task.state, task.evidence.total.samples) == ("trying", 0)
+    assert "judge" in task.reason
+
+
+async def test_a_candidate_that_keeps_failing_loses_the_task(start):
+    models = TwoModels(mail=1)
+    proxy = await moved(await start(models))
+    models.statuses = {"cheap": 500}
+    assert set(await label(proxy, "mail", range(10))) == {"strong"}
+    assert tasks_of(proxy)[0].state == "unaudited"

@@ -10,6 +10,8 @@ from tokenweir_policies.engine.cache_model import stored_tokens
 from tokenweir_policies.engine.memory import outlived_our_clock
 from tokenweir_policies.engine.registry import CHANGE_TIER, CONTROL_CACHE
 
+_MOST_OF_IT = 0.9
+
 
 class Saving(NamedTuple):
     baseline: int
@@ -57,10 +59,28 @@ def saving(context: PolicyContext, usage: Usage, cost: int) -> Saving:
     if name := _first_of(CONTROL_CACHE, removed):
         # The first made the cache hold, and the other could have gained little without it.
         removed = {each: tokens for each, tokens in removed.items() if each not in CONTROL_CACHE}
-        uncontrolled = context.model_info.bill(_as_client_caches(context, usage, direct))
-        shares[name] = uncontrolled - cost if removed else rest
+        if not removed:
+            shares[name] = rest
+        elif context.repaired_hash or context.model_info.cache.mode == "markers":
+            # What the others removed is worth what it would have cost in our cache.
+            direct = _unshortened_usage(context, usage, direct.input)
+            shares[name] = baseline - context.model_info.bill(direct)
+        else:
+            shares[name] = context.model_info.bill(_as_client_caches(context, usage, direct)) - cost
         rest -= shares[name]
     token_price = context.model_info.bill(usage._replace(output=0)) / max(1, usage.input)
+    bettors = {
+        name: n
+        for name, n in removed.items()
+        if context.decisions.get(name) and context.decisions[name].on_bill
+    }
+    if bettors:
+        # Only a bet can lose the cache, so the others get their tokens' worth and it gets the rest.
+        worth = context.model_info.bill(direct._replace(output=0)) / max(1, direct.input)
+        for name in removed.keys() - bettors.keys():
+            shares[name] = shares.get(name, 0) + round(removed[name] * worth)
+            rest -= round(removed[name] * worth)
+        removed = bettors
     for name, share in _split(rest, removed, token_price).items():
         shares[name] = shares.get(name, 0) + share
     return Saving(baseline, shares)
@@ -138,10 +158,31 @@ def _as_client_caches(context: PolicyContext, usage: Usage, direct: Usage) -> Us
     return usage._replace(cached=cached, written=usage.input - cached if is_written else 0)
 
 
+def _unshortened_usage(context: PolicyContext, usage: Usage, tokens: int) -> Usage:
+    """The usage of the client's whole prompt, of this size, in the cache as the policies ran it."""
+    scale, stored = _scale(context, usage), usage.cached + usage.written
+    has_broken_it = any(
+        each.reused_tokens is not None and name not in CONTROL_CACHE
+        for name, each in context.decisions.items()
+    )
+    has_held = usage.cached >= _MOST_OF_IT * context.reused_tokens * scale > 0
+    if stored and context.is_warm and (has_broken_it or has_held):
+        cached = _conversation_hit(context, usage, tokens, scale)
+    else:
+        cached = _same_hit(context, usage, tokens, scale)
+    cached = min(tokens, cached)
+    plain = min(tokens - cached, usage.input - stored) if usage.written else tokens - cached
+    return usage._replace(input=tokens, cached=cached, written=tokens - cached - plain)
+
+
+def _scale(context: PolicyContext, usage: Usage) -> float:
+    """Vendors' tokenizers differ from ours, and attachments are guessed."""
+    return min(2, max(0.5, usage.input / max(1, context.prompt.tokens)))
+
+
 def _direct_usage(context: PolicyContext, usage: Usage) -> Usage:
     """The usage of the client's own request, with the cache discount that it would have had."""
-    # Vendors' tokenizers differ from ours, and attachments are guessed, so sizes are scaled.
-    scale = min(2, max(0.5, usage.input / max(1, context.prompt.tokens)))
+    scale = _scale(context, usage)
     tokens = max(0, usage.input + round((context.original.tokens - context.prompt.tokens) * scale))
     minimum = context.model_info.cache.min_tokens
     is_controlled = not CONTROL_CACHE.isdisjoint(context.acted)

@@ -81,6 +81,8 @@ class Wording:
         )
         if is_repeated:  # a popular question is no template
             self._seen = seen
+        if self._counts.get(_questions(parent), 0) < _RECURS:
+            return None  # too few have come to tell what they share
         return [parent if examples else _GAP, leading, trailing]
 
     def with_this_request(self) -> bytes:
@@ -102,7 +104,7 @@ class Wording:
 
         If the first `is_set_off` from the rest, it need only have recurred, as a rare task's does.
         """
-        digest, found, before = crc32(side, parent), _GAP, self._count(crc32(b"questions", parent))
+        digest, found, before = crc32(side, parent), _GAP, self._count(_questions(parent))
         may_be_rare = is_set_off and len("".join(sentences[:1]).encode()) >= _MIN_INSTRUCTION_BYTES
         learnt = 0
         for at, sentence in enumerate(sentences[:_MAX_STEPS]):
@@ -121,6 +123,11 @@ class Wording:
         """Before this request."""
         self._seen[piece] = None
         return self._counts.get(piece, 0)
+
+
+def _questions(parent: int) -> int:
+    """Counts the different questions that have followed these instructions and examples."""
+    return crc32(b"questions", parent)
 
 
 def _sentences(text: str) -> list[str]:

@@ -73,8 +73,8 @@ def _merge(
             continue
         alert.seen = now
         # Severity only rises, so that a figure near a threshold is not reported over and over.
-        if SEVERITIES.index(finding.severity) >= SEVERITIES.index(alert.finding.severity):
-            alert.finding = finding
+        severity = max(finding.severity, alert.finding.severity, key=SEVERITIES.index)
+        alert.finding = msgspec.structs.replace(finding, severity=severity)
     for alert in filter(has_cleared, still_open.values()):
         alert.resolved = now
     return alerts

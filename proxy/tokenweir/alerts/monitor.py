@@ -64,7 +64,9 @@ class AlertMonitor:
             is_known = reading is not None or alert.finding.kind == _OUTAGE
             return is_known and now - alert.seen > quiet
 
-        sinks = [*sinks_of(config.alerts, self._http, now), AlertSink("ledger", self._record)]
+        # The dashboard shows an open alert as it stands now.
+        dashboard = AlertSink("ledger", self._record, wants_reminders=True)
+        sinks = [*sinks_of(config.alerts, self._http, now), dashboard]
         await update_alerts(self._store, findings, sinks, now, has_cleared)
 
     async def _read(self, config: Config, now: float) -> Reading | None:

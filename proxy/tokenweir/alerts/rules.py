@@ -73,11 +73,15 @@ class Rules:
             if since > start_of(yesterday, zone):
                 for window, day in zip(windows, days, strict=True):
                     window[app] = same_hours(queries, day, now, since, app)
-        by_app = [self._rise(app, *(each[app] for each in windows)) for app in list(windows[0])]
-        yield from filter(None, by_app)
-        whole = ([row for rows in each.values() for row in rows] for each in windows)
-        if not any(by_app) and (overall := self._rise(None, *whole)):
-            yield overall
+        by_app = {
+            app: self._rise(app, *(each[app] for each in windows)) for app in list(windows[0])
+        }
+        yield from filter(None, by_app.values())
+        today, *earlier_days = ([row for rows in each.values() for row in rows] for each in windows)
+        # The total has an alert of its own if it would have risen without the apps that have one.
+        unexplained = [row for app, rise in by_app.items() for row in windows[bool(rise)][app]]
+        if self._rise(None, unexplained, *earlier_days):
+            yield from filter(None, [self._rise(None, today, *earlier_days)])
 
     def _rise(
         self, app: str | None, today: list[Row], yesterday: list[Row], last_week: list[Row]

@@ -2,7 +2,7 @@
 
 import hashlib
 
-from tokenweir.reports.holdout import CELLS
+from tokenweir.reports.holdout import CELLS, cohort_number
 from tokenweir.telemetry.entry import Entry
 from tokenweir_policies.core.conversation import Conversation
 
@@ -12,4 +12,4 @@ def cohort_of(entry: Entry, request: Conversation, percent: float) -> int:
     opening = b"" if entry.session else request.messages[request.opening_end - 1].digest
     identity = f"{entry.app}\n{entry.session or entry.end_user}\n".encode() + opening
     draw, cell = divmod(int.from_bytes(hashlib.sha256(identity).digest()[:8]), CELLS)
-    return ~cell if draw % 10_000 < percent * 100 else cell
+    return cohort_number(cell, round(percent * 100), is_held=draw % 10_000 < percent * 100)

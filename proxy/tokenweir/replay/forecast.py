@@ -18,7 +18,7 @@ from tokenweir_policies.text.user_message import standalone_question
 
 _ARGUMENT = re.compile(r':\s*"([^"\\]{4,80})"')
 _MAX_VALUES, _MAX_UNPRICED = 200, 50
-_QUESTION_CHARS, _REPLY_CHARS, _MAX_QUESTIONS = 80, 600, 20_000
+_QUESTION_CHARS, _REPLY_CHARS, _MAX_QUESTIONS = 80, 2000, 20_000
 _MIN_REPEATS, _CANDIDATES = 3, 10
 _NOT_A_WORD = re.compile(r"[\W_]+")
 
@@ -77,9 +77,11 @@ class Forecast:
         words = None if reply.calls else standalone_question(context, _QUESTION_CHARS)
         if not words or any(map(str.isdigit, words)):
             return
+        if len(reply.text) > _REPLY_CHARS:
+            return  # too long to suggest, and part of a reply is no reply
         if key := _NOT_A_WORD.sub("", words.lower()):
             self._asked[key] += 1
-            self._examples.setdefault(key, (words.strip(), reply.text[:_REPLY_CHARS]))
+            self._examples.setdefault(key, (words.strip(), reply.text))
         if len(self._asked) > _MAX_QUESTIONS:
             self._asked = Counter(dict(self._asked.most_common(_MAX_QUESTIONS // 2)))
             self._examples = {key: self._examples[key] for key in self._asked}

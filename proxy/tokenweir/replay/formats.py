@@ -17,9 +17,9 @@ Results = Sequence[dict[str, Any]]
 
 _FIGURES = {
     "Requests": "{requests:,}",
-    "Going direct": "${baseline_usd:,.4f}",
-    "Through the proxy": "${cost_usd:,.4f}",
-    "Saved": "${saved_usd:,.4f} ({saved_percent}%)",
+    "Going direct": "{baseline_usd}",
+    "Through the proxy": "{cost_usd}",
+    "Saved": "{saved_usd} ({saved_percent}%)",
     "Needed values kept": "{values_kept:,} of {values:,}",
     "Replies that a cap would cut": "{cut_off:,}",
     "Requests left out as unpriced": "{unpriced:,}",
@@ -31,9 +31,12 @@ _PAGE = """<!doctype html>
 :root {{ color-scheme: light dark; }}
 body {{ max-width: 760px; margin: 40px auto; padding: 0 16px; font: 15px/1.5 system-ui; }}
 table {{ width: 100%; border-collapse: collapse; font-variant-numeric: tabular-nums; }}
-th, td {{ padding: 8px; border-bottom: 1px solid #8884; text-align: right; white-space: pre; }}
-:is(th, td):first-child {{ text-align: left; }}
-pre {{ padding: 12px; background: #8882; white-space: pre-wrap; }}
+th, td {{ padding: 8px; border-bottom: 1px solid #8884; text-align: right; }}
+th {{ overflow-wrap: anywhere; }}
+:is(th, td):first-child {{ text-align: left; white-space: pre-wrap; }}
+pre {{ padding: 12px; background: #8882; white-space: pre-wrap; overflow-wrap: anywhere; }}
+@media (max-width: 480px) {{ body {{ font-size: 13px; }} th, td {{ padding: 6px 4px; }} }}
+@media print {{ :root {{ color-scheme: light; }} tr, pre {{ break-inside: avoid; }} }}
 </style>
 <h1>Forecast</h1>
 <p>Recorded traffic through the real policies, against a simulated bill.</p>
@@ -67,27 +70,39 @@ def as_html(results: Results) -> bytes:
 
 def _rows(results: Results) -> Iterator[list[str]]:
     yield ["", *(result["config"] for result in results)]
-    totals = [r["totals"] | {"saved_percent": r["totals"]["saved_percent"] or 0} for r in results]
-    shares = [{row["policy"]: row for row in result["rows"]} for result in results]
+    totals = [
+        _in_dollars(r["totals"]) | {"saved_percent": r["totals"]["saved_percent"] or 0}
+        for r in results
+    ]
+    shares = [{row["policy"]: _share(row) for row in result["rows"]} for result in results]
     for title, form in _FIGURES.items():
         yield [title, *(form.format(**each) for each in totals)]
         for name in (
             dict.fromkeys(name for each in shares for name in each) if title == "Saved" else ()
         ):
-            share = "${saved_usd:,.4f} on {requests:,} requests"
-            yield [f"  by {name}", *(share.format(**s[name]) if name in s else "" for s in shares)]
+            yield [f"  by {name}", *(s.get(name, "") for s in shares)]
+
+
+def _in_dollars(row: dict[str, Any]) -> dict[str, Any]:
+    amounts = {name: round(value, 4) for name, value in row.items() if name.endswith("_usd")}
+    return row | {name: f"{'-' * (usd < 0)}${abs(usd):,.4f}" for name, usd in amounts.items()}
+
+
+def _share(row: dict[str, Any]) -> str:
+    count = row["requests"]
+    return f"{_in_dollars(row)['saved_usd']} on {count:,} request{'s' * (count != 1)}"
 
 
 def _notes(result: dict[str, Any]) -> Iterator[tuple[str, str]]:
     totals = result["totals"]
     if count := totals["skipped_lines"]:
-        yield f"{count:,} lines were skipped.", ""
+        yield f"Lines skipped: {count:,}.", ""
     if count := totals["without_reply"]:
-        yield f"{count:,} requests have no recorded reply, so only their input is priced.", ""
+        yield f"Requests with no recorded reply, of which only the input is priced: {count:,}.", ""
     if count := totals["unpriced"]:
         models = [label(name) or "" for name in result["unpriced_models"]]
         yield (
-            f"{count:,} requests have no known price, and are left out. Add:",
+            f"Requests left out for lack of a price: {count:,}. Add:",
             lines_to_paste(models),
         )
     if result["intents"]:

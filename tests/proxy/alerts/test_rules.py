@@ -131,3 +131,11 @@ def test_people_who_have_spent_their_budgets_share_one_alert(books):
     books.add(*(entry(usd=n + 0.5, allowance=f"u{n}", named_by="key") for n in range(8)))
     [summary] = [each.summary for each in found(books) if each.kind == "budget"]
     assert 'daily budget: "u7", "u5", "u4", "u3", "u2" and 1 more.' in summary
+
+
+def test_a_new_apps_runaway_stays_open_when_an_old_app_rises_a_little(books):
+    books.add(*steady(MIDNIGHT - 2 * DAY, MIDNIGHT), *steady(MIDNIGHT, NOON, per_hour=20))
+    assert [each.app for each in found(books) if each.kind == "daily_rise"] == ["shop"]
+    books.add(*steady(MIDNIGHT, NOON, per_hour=100, app="new"))
+    rises = [(each.subject, each.app) for each in found(books) if each.kind == "daily_rise"]
+    assert rises == [("shop:2027-01-13", "shop"), (":2027-01-13", "new")]

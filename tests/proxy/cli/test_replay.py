@@ -191,3 +191,16 @@ async def test_notes_beside_a_transcript_do_not_change_its_forecast(run):
     lines = plain, plain | {"id": "c1", "rating": 5}
     first, second = [json.loads((await run([line], "--format", "json")).stdout) for line in lines]
     assert first["rows"] == second["rows"] != []
+
+
+@pytest.mark.parametrize(("words", "is_suggested"), [(150, True), (600, False)])
+async def test_a_suggested_reply_is_whole_or_left_out(run, words, is_suggested):
+    reply = "word " * words + "end"
+    line = {"model": "strong", "messages": [user("When do you open?"), assistant(reply)]}
+    intents = json.loads((await run([line] * 3, "--format", "json")).stdout)["intents"]
+    assert [each["reply"] for each in intents] == [reply] * is_suggested
+
+
+async def test_the_table_counts_one_request_as_one(run):
+    shown = (await run([{"request": {"model": "strong", "messages": AGENT[:3]}}])).stdout
+    assert "on 1 request\n" in shown.replace(" \n", "\n").replace(" \n", "\n")

@@ -1,3 +1,4 @@
+import pytest
 from aiohttp import web
 
 from tests.support.cohorts import coverage, trial
@@ -42,3 +43,12 @@ async def test_parse_failures_are_counted_and_not_mended_in_the_holdout(start_pr
     assert "Hello." in await (await proxy.chat(response_format={"type": "json_object"})).text()
     [row] = (await (await proxy.client.get("/api/report")).json())["holdout"]
     assert (row["held_out"]["parse_failure_percent"], row["measured_percent"]) == (100, None)
+
+
+def test_lowering_the_share_as_traffic_changes_does_not_bias_the_estimate():
+    assert trial(0, 20_000, 90, 0.54, later=(5, 2))["measured_percent"] == pytest.approx(54, abs=6)
+    assert coverage(60, 3000, 90, 0.54, later=(5, 2)) >= 0.9
+
+
+def test_the_interval_holds_where_a_few_conversations_cost_most():
+    assert coverage(100, 3000, 5, 0.5, spread=2.5) >= 0.9

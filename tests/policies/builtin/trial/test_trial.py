@@ -93,10 +93,10 @@ async def test_a_changed_template_starts_again(start, change):
 
 async def test_a_conversation_stays_on_its_model(start):
     proxy = await start(TwoModels(mail=1))
-    await label(proxy, "mail", range(6))
+    await label(proxy, "mail", range(10))
     await moved(proxy)
     await label(proxy, "mail", [77])
-    for number, model in ((5, "strong"), (77, "cheap")):
+    for number, model in ((9, "strong"), (77, "cheap")):
         response = await proxy.chat([*ticket("mail", number), assistant("billing"), user("Sure?")])
         assert (await response.json())["model"] == model
 
@@ -141,7 +141,7 @@ async def test_the_client_does_not_wait_and_the_person_does_not_pay(start, vendo
         return await models.answer(request, body)
 
     vendor.answer = slow_when_cheap
-    for number in range(6):
+    for number in range(10):
         await (await proxy.chat(ticket("mail", number), user="ada", stream=True)).read()
     release.set()
     await proxy.settle()

@@ -11,6 +11,7 @@ import typer
 
 from tokenweir.cli.common import ConfigPath, chosen, fail, load, open_config
 from tokenweir.cli.keys import keys
+from tokenweir.cli.reconcile import reconcile
 from tokenweir.cli.trials import trials
 
 T = TypeVar("T")
@@ -150,13 +151,13 @@ def report(
     month: Annotated[str | None, typer.Option(help="A month: 2027-01, or last.")] = None,
     team: Annotated[str | None, typer.Option(help="Only this team.")] = None,
     only_app: Annotated[str | None, typer.Option("--app", help="Only this app.")] = None,
-    kind: Annotated[Literal["table", "csv", "json"], typer.Option("--format")] = "table",
+    kind: Annotated[Literal["table", "csv", "json", "focus"], typer.Option("--format")] = "table",
 ) -> None:
     """Print what was spent and saved. By default, this month so far, by app."""
     config = load(config_file)
     from tokenweir.ledger import LedgerError
     from tokenweir.ledger.days import day_of
-    from tokenweir.reports import formats
+    from tokenweir.reports import focus, formats
     from tokenweir.reports.reading import open_ledger
     from tokenweir.reports.report import build_report
     from tokenweir.reports.selection import SelectionError, read_groups, select
@@ -166,6 +167,11 @@ def report(
         selection = select(given, day_of(time.time(), config.timezone))
         groups = read_groups(",".join(by or ["app"]))
         with open_ledger(config) as queries:
+            if kind == "focus":
+                content, notes = focus.export(queries, selection, groups if by else ())
+                typer.echo(content, nl=False)
+                typer.echo("".join(f"{note}\n" for note in notes), nl=False, err=True)
+                return
             figures = build_report(queries, selection, groups)
     except (SelectionError, LedgerError) as error:
         fail(str(error))
@@ -179,6 +185,7 @@ def report(
         typer.echo(formats.as_json(figures), nl=False)
 
 
+app.command()(reconcile)
 app.command()(trials)
 
 

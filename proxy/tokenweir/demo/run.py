@@ -1,7 +1,9 @@
 """Runs the real proxy against the simulated vendor, with a ledger that is thrown away."""
 
 import asyncio
+import json
 import logging
+import shlex
 import signal
 import socket
 import sys
@@ -45,15 +47,13 @@ async def run_demo(listener: socket.socket) -> None:
     vendor = SimulatedVendor(dict.fromkeys((LARGE, SMALL), CacheRules()), _write, clock)
     with tempfile.TemporaryDirectory(prefix="tokenweir-demo-") as folder:
         async with on_loopback(vendor.app()) as vendor_url:
-            config = Config.model_validate(
-                traffic.SETTINGS
-                | {
-                    "upstreams": {
-                        "simulated": {"base_url": f"{vendor_url}/v1", "cheap_model": SMALL}
-                    }
-                }
-                | {"data_dir": Path(folder), "log_requests": False}
-            )
+            settings = traffic.SETTINGS | {
+                "upstreams": {"simulated": {"base_url": f"{vendor_url}/v1", "cheap_model": SMALL}},
+                "data_dir": folder,
+                "log_requests": False,
+            }
+            config, config_file = Config.model_validate(settings), Path(folder, "config.yaml")
+            await in_own_thread(lambda: config_file.write_text(json.dumps(settings)))
             app = create_app(config, clock=clock, notice=NOTICE, is_admin_open=True)
             async with listening(app, config, listener) as site:
                 url = site.name
@@ -61,7 +61,10 @@ async def run_demo(listener: socket.socket) -> None:
                 await _send_traffic(url, app[PROXY], clock, stopping)
                 print(
                     f"Open {url}/dashboard\n"
-                    f"Or call {url}/apps/support/v1 with the model {LARGE}. Ctrl-C ends the demo.",
+                    f"Or call {url}/apps/support/v1 with the model {LARGE}.\n"
+                    "For a report, run this in another terminal:\n"
+                    f"  tokenweir report --config {shlex.quote(str(config_file))} --by team\n"
+                    "Ctrl-C ends the demo, and deletes its ledger.",
                     file=sys.stderr,
                 )
                 await stopping.wait()

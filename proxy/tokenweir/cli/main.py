@@ -143,7 +143,10 @@ def report(
     config_file: ConfigPath = None,
     by: Annotated[
         list[str] | None,
-        typer.Option(help="Any of day, month, team, app, scene, model, user, session, policy."),
+        typer.Option(
+            help="Any of day, month, team, app, scene, model, upstream, user, tag:NAME, session, "
+            "policy."
+        ),
     ] = None,
     first: Annotated[str | None, typer.Option("--from", help="First day: 2027-01-01.")] = None,
     last: Annotated[str | None, typer.Option("--to", help="Last day.")] = None,

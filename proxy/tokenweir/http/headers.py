@@ -13,6 +13,7 @@ FLAGS = istr("x-tokenweir-flags")
 SCENE = istr("x-tokenweir-scene")
 SESSION = istr("x-tokenweir-session")
 USER = istr("x-tokenweir-user")
+TAGS = istr("x-tokenweir-tags")
 SKIP = istr("x-tokenweir-skip")
 IDEMPOTENCY_KEY = istr("idempotency-key")
 RETRY_COUNT = istr("x-stainless-retry-count")
@@ -22,6 +23,10 @@ CREDENTIALS = ("authorization", "api-key", "x-api-key", "x-goog-api-key")
 
 # Ours wins. The others are what Claude Code, Codex and opencode send.
 _SESSIONS = SESSION, *map(istr, ("x-claude-code-session-id", "session-id", "x-session-id"))
+# OpenAI and most others, Anthropic, Azure, Bedrock.
+_VENDOR_REQUEST_IDS = tuple(
+    map(istr, ("x-request-id", "request-id", "apim-request-id", "x-amzn-requestid"))
+)
 
 _OWN_PREFIX = "x-tokenweir-"
 _HOP_BY_HOP = frozenset(
@@ -53,6 +58,10 @@ def passed_on(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:
 
 def session_of(headers: CIMultiDictProxy[str]) -> str | None:
     return text_of(next(filter(None, map(headers.get, _SESSIONS)), None))
+
+
+def vendor_request_id(headers: CIMultiDict[str]) -> str | None:
+    return next(filter(None, map(headers.get, _VENDOR_REQUEST_IDS)), None)
 
 
 def text_of(value: str | None) -> str | None:

@@ -3,7 +3,7 @@
 import functools
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any
 
@@ -11,7 +11,15 @@ import msgspec
 
 from tokenweir.config.model import Config
 from tokenweir.config.people import MAX_NAMES
-from tokenweir.ledger.columns import FIRST_WIDTH, REQUEST_COLUMNS, TOTALS, USER
+from tokenweir.ledger.columns import (
+    FIRST_GROUP_WIDTH,
+    FIRST_WIDTH,
+    REQUEST_COLUMNS,
+    TAG_PREFIX,
+    TOTALS,
+    UPSTREAM,
+    USER,
+)
 from tokenweir.ledger.days import SLOT_SECONDS, day_of
 from tokenweir.telemetry.entry import Entry
 from tokenweir.util.json_output import dump_json
@@ -22,6 +30,8 @@ from tokenweir_policies.engine.registry import PARSE_FAILURES
 Key = tuple[str | int | float, ...]
 Row = tuple[Any, ...]
 
+MAX_TAG_NAMES, MAX_TAG_VALUES = 20, 20_000
+"""What each worker keeps for an app in a day: names of tags, and values of each."""
 _MAX_NAMES_A_DAY = 200
 _ANSWERED = frozenset(("ok", "local", "shared", "client_left"))
 
@@ -37,6 +47,9 @@ class Batch(msgspec.Struct):
             (*row, *[None] * (len(REQUEST_COLUMNS) - len(row))) if len(row) >= FIRST_WIDTH else row
             for row in self.rows
         ]
+        for sums in self.totals.get("daily_groups", {}).values():
+            if len(sums) >= FIRST_GROUP_WIDTH:
+                sums += [0] * (len(TOTALS["daily_groups"].measures) - len(sums))
 
     def add(self, table: str, key: Key, values: Sequence[int]) -> None:
         known = self.totals.setdefault(table, {})
@@ -60,13 +73,33 @@ class Batch(msgspec.Struct):
             self.add("monthly_groups", (key[0], str(key[1])[:7], *key[2:]), values)
 
 
+class _GroupNames:
+    """The callers' names that one app's totals keep on one day."""
+
+    def __init__(self) -> None:
+        self._users, self._tags = BoundedNames(MAX_NAMES), dict[str, BoundedNames]()
+
+    def groups_of(self, e: Entry) -> Iterator[tuple[str, str, str]]:
+        """The `dimension`, `name` and `named_by` of each total that the entry counts in."""
+        # Budgets are restored from these totals, so an allowance always keeps its name.
+        if (user := e.allowance) is None:
+            user = self._users.get(e.end_user) if e.end_user else ""
+        yield USER, user, e.named_by
+        yield UPSTREAM, e.upstream, ""
+        for name, value in e.tags.items():
+            if name not in self._tags and len(self._tags) < MAX_TAG_NAMES:
+                self._tags[name] = BoundedNames(MAX_TAG_VALUES)
+            if values := self._tags.get(name):
+                yield TAG_PREFIX + name, values.get(value), ""
+
+
 class BatchBuilder:
     """Turns entries into a batch. Totals keep a limited number of names per app and day."""
 
     def __init__(self, config: Config) -> None:
         self.config = config
         self._names = functools.lru_cache(4096)(lambda *_: BoundedNames(_MAX_NAMES_A_DAY))
-        self._users: dict[str, defaultdict[str, BoundedNames]] = {}
+        self._group_names: dict[str, defaultdict[str, _GroupNames]] = {}
 
     def enter(self, batch: Batch, entries: Iterable[Entry], *, with_rows: bool = True) -> None:
         groups = defaultdict[tuple[Any, ...], list[Entry]](list)
@@ -84,24 +117,23 @@ class BatchBuilder:
             if with_rows:
                 batch.rows += [_row(entry, source, money) for entry in group]
             self._add_totals(batch, group, int(slot), source, money, 0 if with_rows else len(group))
-            self._add_people(batch, group, (day, app, team or ""), money)
+            self._add_groups(batch, group, (day, app, team or ""), money)
 
-    def _add_people(
+    def _add_groups(
         self, batch: Batch, group: list[Entry], source: tuple[str, str, str], money: Key
     ) -> None:
         day, app, _ = source
-        if day not in self._users:
-            self._users = {each: self._users[each] for each in sorted(self._users)[-1:]}
-            self._users[day] = defaultdict(lambda: BoundedNames(MAX_NAMES))
-        labels, people = self._users[day][app], defaultdict[Key, list[Row]](list)
+        if day not in (days := self._group_names):
+            self._group_names = {each: days[each] for each in sorted(days)[-1:]}
+            self._group_names[day] = defaultdict(_GroupNames)
+        names, found = self._group_names[day][app], defaultdict[Key, list[Row]](list)
         for e in group:
-            # Budgets are restored from these totals, so an allowance always keeps its name.
-            if (name := e.allowance) is None:
-                name = labels.get(e.end_user) if e.end_user else ""
-            people[name, e.named_by].append(_group_values(e))
-        for person, rows in people.items():
+            values = _group_values(e)
+            for key in names.groups_of(e):
+                found[key].append(values)
+        for (dimension, *name), rows in found.items():
             sums = rows[0] if len(rows) == 1 else [sum(c) for c in zip(*rows, strict=True)]
-            batch.add("daily_groups", (USER, *source, *person, *money), sums)
+            batch.add("daily_groups", (dimension, *source, *name, *money), sums)
 
     def _model_name(self, day: str, app: str, model: str, group: list[Entry]) -> str:
         """A name that only the proxy has answered may be made up, so those have their own limit."""
@@ -170,6 +202,7 @@ def _group_values(e: Entry) -> tuple[int, ...]:
         *(int(e.kind == "request"), int(cost is None), int(e.is_estimated)),
         *(usage.input, usage.cached, usage.output),
         *(cost or 0, e.baseline or 0, sum(e.shadow_saved.values())),
+        *(usage.written, usage.reasoning),
     )
 
 
@@ -194,4 +227,6 @@ def _row(e: Entry, source: Key, money: Key) -> Row:
         *(e.is_estimated, e.cost, e.baseline, *money, e.cohort),
         dump_json(details).decode() if details else None,
         dump_json(e.units).decode() if e.units else None,
+        dump_json(e.tags).decode() if e.tags else None,
+        e.vendor_request_id,
     )

@@ -17,7 +17,7 @@ TOKEN_COLUMNS = "input_tokens cached_tokens written_tokens output_tokens reasoni
 REQUEST_COLUMNS = (
     "time day request_id kind endpoint app team scene end_user session trace_id upstream "
     f"requested_model model status outcome seconds attempts {TOKEN_COLUMNS} estimated cost "
-    "baseline currency rate cohort details units"
+    "baseline currency rate cohort details units tags vendor_request_id"
 ).split()
 """A new column goes last, and may be null: a spool can hold an older release's shorter rows."""
 FIRST_WIDTH = REQUEST_COLUMNS.index("details") + 1
@@ -26,10 +26,15 @@ _SOURCE = "day app team scene model"
 _GROUP = "app team name named_by currency rate"
 _GROUP_MEASURES = (
     "requests unpriced estimated input_tokens cached_tokens output_tokens cost baseline "
-    "shadow_saved"
+    "shadow_saved written_tokens reasoning_tokens"
 )
-USER = "user"
-"""A `dimension` of the `…_groups` tables, which hold what has too many names for `daily`."""
+"""A new measure goes last: a spool can hold an older release's shorter totals."""
+FIRST_GROUP_WIDTH = _GROUP_MEASURES.split().index("shadow_saved") + 1
+USER, UPSTREAM, TAG_PREFIX = "user", "upstream", "tag:"
+"""Each `dimension` of the `…_groups` tables, which hold what `daily` is not keyed by.
+
+Every call is counted under `user` and `upstream`, and under `tag:NAME` only if it has that tag.
+"""
 TOTALS = {
     "daily": _totals(
         f"{_SOURCE} currency rate",

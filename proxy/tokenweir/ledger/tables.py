@@ -6,7 +6,7 @@ from sqlalchemy import BigInteger, Boolean, Column, Double, Index, MetaData, Tab
 
 from tokenweir.ledger.columns import REQUEST_COLUMNS, TOKEN_COLUMNS, TOTALS
 
-REVISION = "0004"
+REVISION = "0005"
 
 metadata = MetaData()
 

@@ -124,7 +124,7 @@ class Attempt:
     async def _send_once(self, outgoing: UpstreamRequest) -> UpstreamResponse:
         request, entry, upstream = self._request, self._entry, self.upstream
         breakers, name = request.services.breakers, upstream.name
-        entry.upstream = name
+        entry.upstream, entry.vendor_request_id = name, None
         if (limit := upstream.settings.max_concurrent) and len(upstream.state.calls) >= limit:
             raise overloaded(f"The upstream `{name}` has reached its limit of calls at once.")
         breakers.admit(name, self.model)
@@ -136,6 +136,7 @@ class Attempt:
             breakers.failed(name, self.model)
             raise
         self.response, self._has_response = response, True
+        entry.vendor_request_id = label(headers.vendor_request_id(response.headers))
         if response.status == 200 and self._expected and self._expected.reports_usage:
             await response.look_for_error()
         is_fault = response.status in VENDOR_FAULTS

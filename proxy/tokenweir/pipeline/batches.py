@@ -46,6 +46,7 @@ class _Held(msgspec.Struct):
     end_user: str | None = None
     named_by: NamedBy = "caller"
     allowance: str | None = None
+    tags: dict[str, str] = {}
 
 
 class BatchStep:
@@ -140,6 +141,8 @@ class _Creation(BatchStep):
     _cost: int | None = None
 
     async def estimate(self) -> int | None:
+        if not self._request.caller.budgets:
+            return None
         if file_id := read_field(self._fields, "input_file_id", str):
             [stored] = await self._store.get_many([self._key(b"file", file_id)])
             self._cost = int(stored) if stored else None
@@ -149,13 +152,14 @@ class _Creation(BatchStep):
         return self._cost
 
     async def _finish(self, attempt: Attempt) -> None:
+        entry, batch_id = self._request.entry, read_field(self._reply(), "id", str)
+        if self._cost is not None or entry.tags:
+            person = entry.end_user, entry.named_by, entry.allowance
+            held = _Held(entry.app, entry.team, self._cost or 0, self._today, *person, entry.tags)
+            self._store.put(self._key(b"held", batch_id), msgspec.msgpack.encode(held))
         if self._cost is not None:
-            entry, batch_id = self._request.entry, read_field(self._reply(), "id", str)
             budgets = self._request.caller.budgets
             self._services.budgets.hold_for_batch(budgets, self._cost, self._today)
-            person = entry.end_user, entry.named_by, entry.allowance
-            held = _Held(entry.app, entry.team, self._cost, self._today, *person)
-            self._store.put(self._key(b"held", batch_id), msgspec.msgpack.encode(held))
             attempt.give_back_reservation()
 
 
@@ -194,7 +198,7 @@ class _Results(BatchStep):
         # The request is long gone, but it will have named the model without its date.
         requested = SNAPSHOT_SUFFIX.sub("", model)
         charge = price_call(self._upstream, requested, report, entry.time, Usage, is_batch=True)
-        row = msgspec.structs.replace(entry, kind="batch", attempts=0)
+        row = msgspec.structs.replace(entry, kind="batch", attempts=0, vendor_request_id=None)
         charge.book_on(row)
         row.model = row.served_model
         if (total := self._rows.setdefault(row.model, row)) is not row:
@@ -216,7 +220,7 @@ class _Results(BatchStep):
                 if held:  # whoever made the batch pays, whoever fetches its results
                     row.app, row.team = held.app, held.team
                     row.end_user, row.named_by = held.end_user, held.named_by
-                    row.allowance = held.allowance
+                    row.allowance, row.tags = held.allowance, held.tags
                 services.recorder.book(row)
             budgets = self._budgets_of(held) if held else self._request.caller.budgets
             services.budgets.spend(budgets, sum(row.cost or 0 for row in rows), self._today)
@@ -245,9 +249,9 @@ def batch_step(
             return _Results(request, upstream, found[1] or found[2])
         if _STATUS.fullmatch(endpoint):
             return _Status(request, upstream, fields)
-    elif request.http.method == "POST" and has_budgets:
-        if _BATCHES.fullmatch(endpoint):
+    elif request.http.method == "POST":
+        if (has_budgets or request.entry.tags) and _BATCHES.fullmatch(endpoint):
             return _Creation(request, upstream, fields)
-        if endpoint == "files" and b"custom_id" in request.body:
+        if has_budgets and endpoint == "files" and b"custom_id" in request.body:
             return _Upload(request, upstream, fields)
     return None

@@ -31,7 +31,9 @@ _PER_REQUEST_HEADERS = (
     "x-request-id",
     "x-stainless-retry-count",
 )
-_COPIED_ENTRY_FIELDS = "request_id endpoint app team scene end_user session trace_id cohort".split()
+_COPIED_ENTRY_FIELDS = (
+    "request_id endpoint app team scene end_user session tags trace_id cohort".split()
+)
 _TIMEOUT_SECONDS = 240
 
 

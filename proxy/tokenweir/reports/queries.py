@@ -11,10 +11,10 @@ import sqlalchemy as sa
 from tokenweir.config.model import Config
 from tokenweir.config.money import Budget, Period
 from tokenweir.ledger import tables
-from tokenweir.ledger.columns import TOTALS, USER
+from tokenweir.ledger.columns import TAG_PREFIX, TOKEN_COLUMNS, TOTALS, UPSTREAM, USER
 from tokenweir.ledger.days import SLOT_SECONDS, slot_of, start_of
 from tokenweir.ledger.trials import read_tasks
-from tokenweir.reports.selection import Selection, days_in_month
+from tokenweir.reports.selection import WITH_USER, Selection, SelectionError, days_in_month
 from tokenweir.telemetry.entry import time_of
 from tokenweir_policies.trials.board import Tasks
 
@@ -24,6 +24,8 @@ MONEY = ("cost", "baseline", "saved", "shadow_saved")
 MAX_SESSIONS = 1000
 # A summary can be written some minutes after its request.
 _REQUEST_SPAN_SECONDS = 3600
+# A tag's name is a caller's text, so it is never an identifier in SQL.
+_NAME = "group_name"
 
 
 class Queries:
@@ -31,7 +33,13 @@ class Queries:
         self._connection, self.config = connection, config
 
     def totals(self, selection: Selection, by: Sequence[str] = ()) -> list[Row]:
-        """Each amount comes in billionths of a dollar, and again as `…_local` in the currency."""
+        """Each amount comes in billionths of a dollar, and again as `…_local` in the currency.
+
+        By `user`, `upstream` or `tag:NAME` too, the rows add up to the total: spend that has no
+        such name is under "", and spend from before those totals were kept under `before_name`.
+        """
+        if dimension := dimension_in(by):
+            return self._dimension_totals(dimension, selection, by)
         table = tables.daily_policies if "policy" in by else tables.daily
         sums = self._sums(table, TOTALS[table.name].measures)
         return self._grouped(table, by, sums, *_within(table, selection))
@@ -40,11 +48,48 @@ class Queries:
         self, selection: Selection, by: Sequence[str], limit: int | None = None
     ) -> list[Row]:
         """The costliest first. `named_by` tells a key's holder from a label of the same name."""
-        rows = self._group_rows(USER, selection, by_day="day" in by)
-        keys = [rows.c.name.label(USER) if name == USER else _key(rows, name) for name in by]
-        keys.append(rows.c.named_by)
-        statement = sa.select(*keys, *self._sums(rows, TOTALS["daily_groups"].measures))
-        return self._all(statement.group_by(*keys).order_by(sa.desc("cost"), USER).limit(limit))
+        statement = self._group_sums(USER, selection, by)
+        return self._all(statement.order_by(sa.desc("cost"), _NAME).limit(limit), USER)
+
+    def tag_names(self, selection: Selection) -> list[str]:
+        """The tags that the selected spend has. None where totals by tag cannot be filtered so."""
+        if not selection.filters.keys() <= WITH_USER:
+            return []
+        table, names, dimension = tables.daily_groups, [], ""
+        # One step along the primary key for each dimension, where DISTINCT would read every row.
+        following = sa.select(sa.func.min(table.c.dimension))
+        while dimension := self._connection.scalar(following.where(table.c.dimension > dimension)):
+            is_used = sa.exists().where(table.c.dimension == dimension, *_within(table, selection))
+            if dimension.startswith(TAG_PREFIX) and self._connection.scalar(sa.select(is_used)):
+                names.append(dimension.removeprefix(TAG_PREFIX))
+        return sorted(names)
+
+    def _dimension_totals(
+        self, dimension: str, selection: Selection, by: Sequence[str]
+    ) -> list[Row]:
+        others = [name for name in by if name != dimension]
+        if unknown := {*others, *selection.filters} - (WITH_USER - {USER}):
+            raise SelectionError(
+                f"totals by {dimension} are not kept by {min(unknown)}; use day, month, team or app"
+            )
+        rows = self._all(self._group_sums(dimension, selection, by), dimension)
+        if dimension.startswith(TAG_PREFIX):
+            # Every call since tags were kept is in the totals by upstream.
+            since = self._all(self._group_sums(UPSTREAM, selection, others))
+            rows += [row | {dimension: ""} for row in remainders(since, rows, others)]
+        title = {dimension: before_name(dimension)} | ({"named_by": ""} if USER in by else {})
+        sums = self._sums(tables.daily, TOTALS["daily_groups"].measures)
+        whole = self._grouped(tables.daily, others, sums, *_within(tables.daily, selection))
+        return rows + [row | title for row in remainders(whole, rows, others)]
+
+    def _group_sums(
+        self, dimension: str, selection: Selection, by: Sequence[str]
+    ) -> sa.Select[Any]:
+        rows = self._group_rows(dimension, selection, by_day="day" in by)
+        keys = [rows.c.name.label(_NAME) if n == dimension else _key(rows, n) for n in by]
+        keys += [rows.c.named_by] if dimension == USER else []
+        sums = self._sums(rows, TOTALS["daily_groups"].measures)
+        return sa.select(*keys, *sums).group_by(*keys)
 
     def spent_by_people(
         self, app: str, period: Period, today: date, at_least: int = 0
@@ -93,7 +138,7 @@ class Queries:
     def sessions(self, selection: Selection, by: Sequence[str]) -> list[Row]:
         """The costliest sessions, from the rows that are still kept."""
         table = tables.requests
-        names = ("input_tokens", "cached_tokens", "output_tokens", "cost", "baseline")
+        names = (*TOKEN_COLUMNS.split(), "cost", "baseline")
         sums = [
             *self._sums(table, names),
             sa.func.count().filter(table.c.kind == "request").label("requests"),
@@ -205,14 +250,37 @@ class Queries:
         keys = [_key(table, name) for name in by]
         return self._all(sa.select(*keys, *sums).where(*where).group_by(*keys))
 
-    def _all(self, statement: sa.Select[Any]) -> list[Row]:
+    def _all(self, statement: sa.Select[Any], name_as: str = _NAME) -> list[Row]:
+        result = self._connection.execute(statement)
+        names = [name_as if name == _NAME else name for name in result.keys()]  # noqa: SIM118
         return [
-            {
-                name: int(value) if isinstance(value, Decimal) else value
-                for name, value in row.items()
-            }
-            for row in self._connection.execute(statement).mappings()
+            dict(zip(names, [int(v) if type(v) is Decimal else v for v in row], strict=True))
+            for row in result.all()
         ]
+
+
+def dimension_in(by: Sequence[str]) -> str | None:
+    """The first of `by` that has totals of its own: `user`, `upstream` or `tag:NAME`."""
+    return next((n for n in by if n in (USER, UPSTREAM) or n.startswith(TAG_PREFIX)), None)
+
+
+def before_name(dimension: str) -> str:
+    return f"(before totals by {dimension.partition(':')[0]} were kept)"
+
+
+def remainders(wholes: list[Row], parts: list[Row], keys: Sequence[str]) -> list[Row]:
+    """What each of `wholes` holds beyond the `parts` with the same `keys`, if anything."""
+    by_key, found = defaultdict[tuple[str, ...], list[Row]](list), []
+    for part in parts:
+        by_key[tuple([part[key] for key in keys])].append(part)
+    for whole in wholes:
+        own = by_key[tuple([whole[key] for key in keys])]
+        names = [name for name in whole if name not in keys and (not parts or name in parts[0])]
+        rest = {name: whole[name] - sum([part[name] for part in own]) for name in names}
+        # Local amounts are floats, whose sums differ by rounding.
+        if any(value for name, value in rest.items() if not name.endswith("_local")):
+            found.append({key: whole[key] for key in keys} | rest)
+    return found
 
 
 def _key(table: sa.FromClause, name: str) -> Any:

@@ -3,29 +3,30 @@
 from collections.abc import Sequence
 
 from tokenweir.config.money import USD, Currency
+from tokenweir.ledger.columns import TOKEN_COLUMNS
 from tokenweir.reports.holdout import compare
-from tokenweir.reports.queries import MAX_SESSIONS, MONEY, Queries, Row
-from tokenweir.reports.selection import WITH_USER, Selection, SelectionError
+from tokenweir.reports.queries import (
+    MAX_SESSIONS,
+    MONEY,
+    Queries,
+    Row,
+    before_name,
+    dimension_in,
+    remainders,
+)
+from tokenweir.reports.selection import Selection
 from tokenweir_policies.core.costs import NANOS_PER_USD
 
-_COUNTS = ("requests", "input_tokens", "cached_tokens", "output_tokens")
+_COUNTS = ("requests", *TOKEN_COLUMNS.split())
 _CAVEATS = ("unpriced", "estimated", "lost_rows")
 REST = "(all others, and no session)"
-BEFORE_PEOPLE = "(before totals by user were kept)"
 
 
 def build_report(queries: Queries, selection: Selection, by: Sequence[str]) -> Row:
     currency = queries.config.currency
     [totals] = queries.totals(selection)
     columns = [*by, "named_by"] if "user" in by else list(by)
-    if "user" in by:
-        if unknown := {*by, *selection.filters} - WITH_USER:
-            raise SelectionError(
-                f"totals by user are not kept by {min(unknown)}; use day, month, team or app"
-            )
-        rows = _sorted(queries.people(selection, by), by)
-        rows += _rest(totals, rows, columns, {"user": BEFORE_PEOPLE})
-    elif "session" in by:
+    if "session" in by and not dimension_in(by):
         rows = queries.sessions(selection, by)
         rows += _rest(totals, rows, columns, {"session": REST})
     else:
@@ -71,16 +72,19 @@ def percent(part: float, whole: float) -> float | None:
 
 def _sorted(rows: list[Row], by: Sequence[str]) -> list[Row]:
     timing, amount = [n for n in by if n in ("day", "month")], "saved" if "policy" in by else "cost"
-    return sorted(rows, key=lambda row: ([row[name] for name in timing], -row[amount]))
+    dimension = dimension_in(by)
+    before = dimension and before_name(dimension)
+
+    def place(row: Row) -> tuple[object, ...]:
+        is_last = bool(dimension and row[dimension] == before)
+        return [row[name] for name in timing], is_last, -row[amount], [row[name] for name in by]
+
+    return sorted(rows, key=place)
 
 
 def _rest(totals: Row, rows: list[Row], columns: Sequence[str], title: Row) -> list[Row]:
     """A row for what the totals hold beyond these rows, if anything."""
-    names = [name for name in totals if not rows or name in rows[0]]
-    rest = {name: totals[name] - sum(row[name] for row in rows) for name in names}
-    # Local amounts are floats, whose sums differ by rounding.
-    has_rest = any(value for name, value in rest.items() if not name.endswith("_local"))
-    return [rest | dict.fromkeys(columns, "") | title] if has_rest else []
+    return [rest | dict.fromkeys(columns, "") | title for rest in remainders([totals], rows, ())]
 
 
 def _notes(totals: Row, by: Sequence[str]) -> list[str]:

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import date, timedelta
 
+from tokenweir.http.tags import TAG_NAME
+
 FILTERS = ("team", "app", "scene", "model")
 GROUPS = ("day", "month", *FILTERS, "user", "session", "policy")
 WITH_USER = frozenset(("user", "day", "month", "team", "app"))
@@ -56,8 +58,10 @@ def select(given: Mapping[str, str | None], today: date) -> Selection:
 
 def read_groups(given: str) -> list[str]:
     groups = list(dict.fromkeys(given.replace(",", " ").split()))
-    if not groups or not set(groups) <= set(GROUPS):
-        raise SelectionError(f"group by one or more of: {', '.join(GROUPS)}")
+    known = *GROUPS, "upstream"
+    tags = [g for g in groups if g.startswith("tag:") and TAG_NAME.fullmatch(g.partition(":")[2])]
+    if not groups or not set(groups) <= {*known, *tags}:
+        raise SelectionError(f"group by one or more of: {', '.join(known)}, tag:NAME")
     if {"session", "policy"} <= set(groups):
         raise SelectionError("group by session or by policy, not both")
     return groups

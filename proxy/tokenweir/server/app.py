@@ -17,6 +17,7 @@ from tokenweir.config.model import Config
 from tokenweir.http import headers
 from tokenweir.http.errors import ApiError
 from tokenweir.http.route import read_route
+from tokenweir.http.tags import read_tags
 from tokenweir.ledger import EncodingError, LedgerError
 from tokenweir.limits import rates
 from tokenweir.limits.client_timeouts import ClientTimer
@@ -169,6 +170,7 @@ class Proxy:
         caller.book_person_on(entry)
         if trace := _TRACE.match(http.headers.get("traceparent", "")):
             entry.trace_id = trace[1]
+        entry.tags = read_tags(http.headers)
         taken = None
         if limit := app.settings.limits.requests_per_minute:
             taken = await rates.take(

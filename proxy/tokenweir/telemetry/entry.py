@@ -30,10 +30,14 @@ class Entry(msgspec.Struct, kw_only=True):
     allowance: str | None = None
     """The name whose allowance pays, if people have one. Several end users may share it."""
     session: str | None = None
+    tags: dict[str, str] = {}
+    """The caller's labels, such as a customer, to charge the cost back by."""
     trace_id: str | None = None
     cohort: int | None = None
     """Where a holdout is running, the conversation's cell. Cells below 0 bypass the savings."""
     upstream: str = ""
+    vendor_request_id: str | None = None
+    """The vendor's own id for the last call that was sent."""
     model: str = ""
     served_model: str = ""
     """The model that answered. Empty if none did."""

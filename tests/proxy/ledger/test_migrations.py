@@ -8,6 +8,7 @@ from tests.support.books import entry
 from tokenweir import ledger
 from tokenweir.ledger.batch import Batch
 from tokenweir.ledger.columns import REQUEST_COLUMNS, TOTALS
+from tokenweir_policies.core.costs import Usage
 
 FIRST_COLUMNS = REQUEST_COLUMNS[: REQUEST_COLUMNS.index("units")]
 
@@ -47,9 +48,23 @@ def test_the_first_ledger_migrates_with_the_same_totals(books):
     books.add(new)
     people = [(row["user"], row["cost_usd"]) for row in books.report("user")["rows"]]
     assert people == [("", 1), ("(before totals by user were kept)", 3)]
+    for by, word in (("upstream", "upstream"), ("tag:customer", "tag")):
+        rows = [(row[by], row["cost_usd"]) for row in books.report(by)["rows"]]
+        assert rows == [("", 1), (f"(before totals by {word} were kept)", 3)]
     with books.queries() as queries:
         units = [queries.request(each.request_id)[0]["units"] for each in (old[0], new)]
     assert units == [None, '{"web_searches":2}']
+
+
+def test_spooled_totals_by_user_with_fewer_measures_ship_beside_new_ones(books):
+    call = entry(end_user="ann", usage=Usage(100, 0, 30, 20, 5))
+    old = books.batch(call)
+    groups = old.totals["daily_groups"].items()
+    old.totals["daily_groups"] = {key: sums[:9] for key, sums in groups if key[0] == "user"}
+    spooled = msgspec.msgpack.decode(msgspec.msgpack.encode(old), type=Batch)
+    books.database.write([spooled, books.batch(call)])
+    rows = [(r["user"], r["cost_usd"], r["written_tokens"]) for r in books.report("user")["rows"]]
+    assert rows == [("ann", 2, 30), ("(before totals by user were kept)", 0, 30)]
 
 
 def test_a_spooled_batch_with_shorter_rows_ships_beside_a_new_one(books):

@@ -15,7 +15,14 @@ from tokenweir.util.json_output import dump_json
 Row = dict[str, Any]
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
-_NOT_IN_TABLES = ("cached_tokens", "unpriced", "estimated", "lost_rows")
+_NOT_IN_TABLES = ("estimated", "lost_rows")
+_IN_TABLES_IF_ANY = ("shadow_", "unpriced")
+_AMOUNTS = ("cost_", "baseline_", "saved_", "shadow_saved_")
+UNPRICED = "unpriced"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def as_json(report: Row | list[Row]) -> bytes:
@@ -23,7 +30,7 @@ def as_json(report: Row | list[Row]) -> bytes:
 
 
 def as_csv(report: Row) -> bytes:
-    return rows_as_csv(report["rows"], _columns(report))
+    return rows_as_csv(list(map(_marked, report["rows"])), _columns(report))
 
 
 def rows_as_csv(rows: list[Row], columns: list[str]) -> bytes:
@@ -51,11 +58,10 @@ def aligned(lines: list[list[str]], text_columns: int, gap: int = 3) -> list[str
 
 
 def as_table(report: Row, title: str) -> bytes:
-    rows, totals, by = report["rows"], report["totals"], report["by"]
+    rows, totals, by = map(_marked, report["rows"]), _marked(report["totals"]), report["by"]
     columns = [name for name in _columns(report) if name not in _NOT_IN_TABLES]
-    if not any(totals.get(name) for name in columns if name.startswith("shadow_")):
-        columns = [name for name in columns if not name.startswith("shadow_")]
-    headings = [name.replace("_", " ").replace("percent", "%") for name in columns]
+    columns = [n for n in columns if not n.startswith(_IN_TABLES_IF_ANY) or report["totals"].get(n)]
+    headings = [name if name in by else _heading(name) for name in columns]
     cells = [[_table_cell(name, row.get(name)) for name in columns] for row in rows]
     sums = ["total", *(_table_cell(name, totals.get(name)) for name in columns[1:])]
     head, *body, foot = aligned([headings, *cells, sums], len(by) + ("named_by" in columns))
@@ -79,17 +85,31 @@ def _holdout_line(row: Row) -> str:
     measured = "too few conversations yet to measure the saving"
     if row["measured_percent"] is not None:
         measured = "{measured_percent}% saved (95% interval {low_percent} to {high_percent})"
+    computed = "" if row["computed_percent"] is None else f"; computed {row['computed_percent']}%"
     group = (
-        "{requests:,} requests, {mean_output_tokens} tokens a reply, "
+        "{mean_output_tokens} tokens a reply, "
         "{parse_failure_percent}% parse failures, {cut_off_percent}% cut off"
     )
-    lines = [
-        f"Holdout of {row['app']}: {measured.format(**row)}; computed {row['computed_percent']}%"
-    ]
+    lines = [f"Holdout of {row['app']}: {measured.format(**row)}{computed}"]
     for name in ("with_savings", "held_out"):
-        if row[name]["requests"]:
-            lines.append(f"  {name.replace('_', ' ')}: {group.format(**row[name])}")
+        if count := row[name]["requests"]:
+            figures = f"{counted(count, 'request')}, {group.format(**row[name])}"
+            lines.append(f"  {name.replace('_', ' ')}: {figures}")
     return "\n".join(lines)
+
+
+def _heading(name: str) -> str:
+    if name == UNPRICED:
+        return "unpriced calls"
+    return name.replace("_", " ").replace("percent", "%")
+
+
+def _marked(row: Row) -> Row:
+    """With a word where an amount is unknown, since an empty cell reads as nothing spent."""
+    if not row.get(UNPRICED):
+        return row
+    amounts = [name for name in row if name.startswith(_AMOUNTS) and name != "saved_percent"]
+    return row | {name: UNPRICED for name in amounts if row[name] is None}
 
 
 def _columns(report: Row) -> list[str]:
@@ -114,7 +134,7 @@ class _Plain(float):
 
 def _table_cell(name: str, value: Any) -> str:
     if isinstance(value, float):
-        return f"{value:,.{1 if name.endswith('percent') else 2 if abs(value) >= 1 else 6}f}"
+        return f"{value:z,.{1 if name.endswith('percent') else 2 if abs(value) >= 1 else 6}f}"
     if isinstance(value, int):
         return f"{value:,}"
     return "" if value is None else value or "(none)"

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from tokenweir.config.money import USD, Currency
 from tokenweir.ledger.columns import TOKEN_COLUMNS
+from tokenweir.reports.formats import counted
 from tokenweir.reports.holdout import compare
 from tokenweir.reports.queries import (
     MAX_SESSIONS,
@@ -19,7 +20,7 @@ from tokenweir_policies.core.costs import NANOS_PER_USD
 
 _COUNTS = ("requests", *TOKEN_COLUMNS.split())
 _CAVEATS = ("unpriced", "estimated", "lost_rows")
-REST = "(all others, and no session)"
+REST, NO_POLICY = "(all others, and no session)", "(no policy)"
 
 
 def build_report(queries: Queries, selection: Selection, by: Sequence[str]) -> Row:
@@ -31,6 +32,8 @@ def build_report(queries: Queries, selection: Selection, by: Sequence[str]) -> R
         rows += _rest(totals, rows, columns, {"session": REST})
     else:
         rows = _sorted(queries.totals(selection, by), by)
+        if "policy" in by:
+            rows += _saved_by_no_policy(queries, selection, by, rows)
     return {
         "from": selection.first.isoformat(),
         "to": selection.last.isoformat(),
@@ -51,23 +54,42 @@ def holdouts(queries: Queries, selection: Selection) -> list[Row]:
 
 
 def shown(row: Row, currency: Currency) -> Row:
-    """A row of sums in the units that people read."""
-    for suffix in ("", "_local"):
-        if f"baseline{suffix}" in row:
-            row = row | {f"saved{suffix}": row[f"baseline{suffix}"] - row[f"cost{suffix}"]}
+    """A row of sums in the units that people read. An amount that is unknown is None."""
+    row = _with_saved(row)
     figures = {name: row[name] for name in _COUNTS if name in row}
     amounts = [name for name in MONEY if name in row]
-    figures |= {f"{name}_usd": row[name] / NANOS_PER_USD for name in amounts}
-    if currency.code != USD.code:
+    is_unpriced = row.get("unpriced") and not row["cost"]
+    suffixes = {USD.code: ""}
+    suffixes.setdefault(currency.code, "_local")
+    for code, suffix in suffixes.items():
         for name in amounts:
-            figures[f"{name}_{currency.code.lower()}"] = round(row[f"{name}_local"]) / NANOS_PER_USD
+            amount = round(row[name + suffix]) / NANOS_PER_USD
+            figures[f"{name}_{code.lower()}"] = None if is_unpriced and not row[name] else amount
     if "baseline" in row:
-        figures["saved_percent"] = percent(row["saved"], row["baseline"])
+        figures["saved_percent"] = None if is_unpriced else percent(row["saved"], row["baseline"])
     return figures | {name: row[name] for name in _CAVEATS if name in row}
 
 
 def percent(part: float, whole: float) -> float | None:
-    return round(100 * part / whole, 1) if whole else None
+    """Never -0.0."""
+    return round(100 * part / whole, 1) + 0.0 if whole else None
+
+
+def _with_saved(row: Row) -> Row:
+    if "baseline" not in row:
+        return row
+    return row | {f"saved{s}": row[f"baseline{s}"] - row[f"cost{s}"] for s in ("", "_local")}
+
+
+def _saved_by_no_policy(
+    queries: Queries, selection: Selection, by: Sequence[str], rows: list[Row]
+) -> list[Row]:
+    """Requests are left out of it: one request can count under several policies."""
+    others = [name for name in by if name != "policy"]
+    names = *others, "saved", "saved_local", "shadow_saved", "shadow_saved_local"
+    wholes = map(_with_saved, queries.totals(selection, others))
+    rests = remainders([{name: row[name] for name in names} for row in wholes], rows, others)
+    return [rest | {"policy": NO_POLICY, "requests": 0} for rest in rests]
 
 
 def _sorted(rows: list[Row], by: Sequence[str]) -> list[Row]:
@@ -89,11 +111,11 @@ def _rest(totals: Row, rows: list[Row], columns: Sequence[str], title: Row) -> l
 
 def _notes(totals: Row, by: Sequence[str]) -> list[str]:
     notes = {
-        "unpriced": "calls have no known price, and their cost is missing from these figures",
-        "estimated": "calls have an estimated cost or baseline",
-        "lost_rows": "calls are in the totals, but their own rows were lost to a full disk",
+        "unpriced": "These figures leave out the cost of {} with no known price.",
+        "estimated": "The cost or baseline of {} is estimated.",
+        "lost_rows": "The totals include {} whose details were lost to a full disk.",
     }
-    found = [f"{totals[name]:,} {text}." for name, text in notes.items() if totals[name]]
+    found = [text.format(counted(totals[n], "call")) for n, text in notes.items() if totals[n]]
     if "session" in by:
         found.append(f"At most {MAX_SESSIONS:,} sessions are listed, from the rows still kept.")
     return found

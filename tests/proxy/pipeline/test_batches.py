@@ -48,17 +48,21 @@ def batch_api(vendor):
     vendor.answer = answer
 
 
-async def create(proxy, kind):
+async def create(proxy, kind, headers=None):
     """A batch that could cost about $0.02."""
     if kind == "anthropic":
         requests = [{"custom_id": "a", "params": body_for("messages", cap=1000)}] * 4
-        response = await proxy.client.post("/v1/messages/batches", json={"requests": requests})
+        response = await proxy.client.post(
+            "/v1/messages/batches", json={"requests": requests}, headers=headers
+        )
     else:
         form = aiohttp.FormData({"purpose": "batch"})
         row = {"url": "/v1/chat/completions", "body": body_for("chat/completions", cap=1000)}
         form.add_field("file", lines([row] * 4).encode(), filename="in.jsonl")
         await (await proxy.client.post("/v1/files", data=form)).read()
-        response = await proxy.client.post("/v1/batches", json={"input_file_id": "file-in"})
+        response = await proxy.client.post(
+            "/v1/batches", json={"input_file_id": "file-in"}, headers=headers
+        )
     await response.read()
     return response.status
 
@@ -131,3 +135,12 @@ async def test_whoever_made_a_batch_pays_from_their_own_budget(start_proxy):
     assert {row["user"]: row["cost_usd"] for row in rows} == {"u1": 0.00375, "u2": 0}
     headers["x-tokenweir-user"] = "u1"
     assert await create(proxy, "anthropic") == 200
+
+
+@pytest.mark.parametrize("kind", ["openai", "anthropic"])
+@pytest.mark.parametrize("settings", [{}, {"apps": BUDGET}], ids=["no budget", "budget"])
+async def test_results_get_the_tags_that_the_batch_was_made_with(start_proxy, kind, settings):
+    proxy = await start_proxy(**settings)
+    assert await create(proxy, kind, {"x-tokenweir-tags": "customer=acme"}) == 200
+    await fetch_results(proxy, kind)
+    assert [e.tags for e in proxy.entries if e.kind == "batch"] == [{"customer": "acme"}]

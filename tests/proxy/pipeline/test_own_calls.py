@@ -34,7 +34,11 @@ async def play(proxy, requests=REQUESTS, **fields):
 async def test_a_summary_keeps_restrictions_and_nothing_else(start_proxy, vendor, summarising):
     proxy = await start_proxy({"cheap_model": "cheap"})
     for number, request in enumerate(REQUESTS):
-        headers = {"OpenAI-Project": "p1", "Idempotency-Key": str(number)}
+        headers = {
+            "OpenAI-Project": "p1",
+            "Idempotency-Key": str(number),
+            "x-tokenweir-tags": "a=b",
+        }
         await play(proxy, [request], headers=headers, store=False, provider={"zdr": True}, seed=1)
 
     call = next(each for each in vendor.received if each.body["model"] == "cheap")
@@ -45,6 +49,7 @@ async def test_a_summary_keeps_restrictions_and_nothing_else(start_proxy, vendor
     assert "Idempotency-Key" not in call.headers
     own = next(entry for entry in proxy.entries if entry.kind == "history")
     assert (own.cost, own.baseline, own.saved) == (125_000, 0, {"history": -125_000})
+    assert own.tags == {"a": "b"}
 
 
 async def test_a_cut_summary_is_paid_for_and_not_used(start_proxy, vendor, summarising):

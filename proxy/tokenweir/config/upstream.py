@@ -51,6 +51,10 @@ class UpstreamSettings(Settings):
     models: list[str] = ["*"]  # noqa: RUF012
     """Requested models that go here. An exact name wins, then the longest pattern. An
     upstream that is only a failover has `[]`."""
+    discount: float = Field(default=0, ge=0, lt=1, allow_inf_nan=False)
+    """The share that this vendor takes off every price: at 0.15 you pay 85%. It applies to the
+    bundled table, `prices`, `fallback_price` and fees per call, and not to a cost that the vendor
+    reports."""
     cheap_model: str | None = None
     """Answers chit-chat and writes summaries. Without one, the request's own model does both."""
     prompt_cache: CacheMode | None = None

@@ -45,7 +45,7 @@ class Charge(NamedTuple):
     answer_usage: Usage = Usage()
     """The tokens of the prompt and its answer alone."""
     surcharge: int = 0
-    """At list prices, what the call costs beyond `answer_usage` as text."""
+    """At the upstream's prices, what the call costs beyond `answer_usage` as text."""
 
     def book_on(self, entry: Entry) -> None:
         entry.served_model, entry.usage = label(self.model) or "", self.usage
@@ -131,9 +131,9 @@ def _billed_model(upstream: Upstream, requested: str, answered: str | None, now:
 def _price_units(
     upstream: Upstream, answer: Inference, runs: list[Inference], terms: Terms, now: float
 ) -> Charge:
-    model = answer.model or ""
+    model, discount = answer.model or "", upstream.settings.discount
     info = model_info_on(terms, upstream, model, now)
-    cost, is_estimated = surcharge(info, answer.usage, answer.counts)
+    cost, is_estimated = surcharge(info, answer.usage, answer.counts, discount)
     as_text = info.bill(answer.usage)
     # The answer's usage is the sum of its own runs, but each run's length sets its own price.
     if not any(run.kind == "message" for run in runs):
@@ -144,7 +144,7 @@ def _price_units(
         own = terms._replace(long_writes=_long_writes(run.usage, run.counts) or terms.long_writes)
         own = _STANDARD if run.kind == "image_gen" else own
         prices = model_info_on(own, upstream, (run.model or model)[:MAX_MODEL_CHARS], now)
-        extra, is_guess = surcharge(prices, run.usage, run.counts)
+        extra, is_guess = surcharge(prices, run.usage, run.counts, discount)
         cost += prices.bill(run.usage) + extra if prices.is_known else info.bill(run.usage)
         # Whether a refusal before any output is billed depends on a category that is not in usage.
         may_be_free = run.kind == "declined" and not run.usage.output

@@ -78,6 +78,14 @@ def find_model_info(
     return replace(info.times(factor), is_estimate=info.is_estimate or is_guess)
 
 
+def discounted(info: ModelInfo, discount: float) -> ModelInfo:
+    """Unlike a service tier, a negotiated discount covers fees per call too."""
+    if not discount:
+        return info
+    units = {unit: price * (1 - discount) for unit, price in info.unit_prices.items()}
+    return replace(info.times(1 - discount), unit_prices=units)
+
+
 def lines_to_paste(models: Iterable[str]) -> str:
     blank = "{input: PRICE, cached_input: PRICE, cache_write: PRICE, output: PRICE}"
     lines = [f"  {json.dumps(model, ensure_ascii=False)}: {blank}" for model in models]

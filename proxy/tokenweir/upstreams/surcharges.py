@@ -19,8 +19,13 @@ _USUAL_FEES = {"web_searches": 10_000_000, "storage_searches": 2_500_000}
 _OFTEN_AS_TEXT = frozenset(unit for unit in _BILLED_AS if "audio" not in unit)
 
 
-def surcharge(info: ModelInfo, usage: Usage, counts: Mapping[str, int]) -> tuple[int, bool]:
-    """What `counts` add to the bill for `usage`, and whether that is an estimate."""
+def surcharge(
+    info: ModelInfo, usage: Usage, counts: Mapping[str, int], discount: float
+) -> tuple[int, bool]:
+    """What `counts` add to the bill for `usage`, and whether that is an estimate.
+
+    The prices in `info` have the `discount` already. It is for the fees that `info` lacks.
+    """
     price, total, is_estimate = info.price_at(usage.input), 0.0, False
     # A token is of one kind at most, and vendors' counts of a kind include the cached ones.
     left = {
@@ -32,7 +37,7 @@ def surcharge(info: ModelInfo, usage: Usage, counts: Mapping[str, int]) -> tuple
         if unit in info.long_write_multipliers:
             continue
         if (own := info.unit_prices.get(unit)) is None:
-            total += count * _USUAL_FEES.get(unit, 0)
+            total += count * _USUAL_FEES.get(unit, 0) * (1 - discount)
             is_estimate |= unit not in _OFTEN_AS_TEXT
         elif text := _BILLED_AS.get(unit):
             cached = counts.get("cache_image_read_tokens", 0) if unit == "input_image_tokens" else 0

@@ -21,7 +21,7 @@ from tokenweir.http.route import Route, read_route
 from tokenweir.upstreams.kinds.anthropic import AnthropicAdapter
 from tokenweir.upstreams.kinds.azure import AzureAdapter
 from tokenweir.upstreams.kinds.openai import OpenAiAdapter, UpstreamRequest
-from tokenweir.upstreams.prices import best_match, find_model_info
+from tokenweir.upstreams.prices import best_match, discounted, find_model_info
 from tokenweir.upstreams.response import NETWORK_ERRORS, UpstreamResponse, network_failure
 from tokenweir.upstreams.timeouts import TimeoutSweeper
 from tokenweir.vendors.profiles import TRAIT_NAMES, Profile, kind_at, profile_for, vendor_at
@@ -150,6 +150,7 @@ class Upstream:
         )
         typical = TYPICAL_CHEAP_PRICE if model == self.settings.cheap_model else TYPICAL_PRICE
         model_info = found or ModelInfo(typical, cache, is_known=False)
+        model_info = discounted(model_info, self.settings.discount)
         return dataclasses.replace(model_info, traits=profile.traits)
 
 

@@ -99,7 +99,7 @@ def _moment(day: date, timezone: str) -> str:
 def _upstream_of(row: Row, upstreams: Upstreams) -> Upstream | str:
     """Totals by model do not say which upstream answered, so the config's choice stands in."""
     if name := row.get("upstream"):
-        return upstreams.named.get(name, str(name))
+        return upstreams.named.get(name) or str(name)
     if len(upstreams.all) == 1:
         return upstreams.default
     try:

@@ -20,7 +20,7 @@ def focus(books, *options, **settings):
     return list(csv.DictReader(io.StringIO(outcome.stdout))), outcome.stderr
 
 
-@pytest.mark.parametrize("by", [(), ("--by", "user"), ("--by", "session")])
+@pytest.mark.parametrize("by", ["", "user", "session", "upstream", "tag:customer"])
 def test_billed_cost_adds_up_to_the_reports_total(books, by):
     pick = random.Random(17).choice
     books.add(
@@ -30,11 +30,13 @@ def test_billed_cost_adds_up_to_the_reports_total(books, by):
                 usd=pick([None, 0, 1e-9, 0.1234567, 3]),
                 **{name: pick("ab") for name in ("app", "model", "end_user")},
                 session=pick([None, "s"]),
+                upstream=pick(["u", "removed"]),
+                tags=pick([{}, {"customer": "acme"}]),
             )
             for _ in range(200)
         )
     )
-    rows, _ = focus(books, *by)
+    rows, _ = focus(books, *(("--by", by) if by else ()))
     total = books.report()["totals"]["cost_usd"]
     assert sum(Decimal(row["BilledCost"]) for row in rows) == Decimal(str(total))
     assert all(row[name] for row in rows for name in REQUIRED)

@@ -12,6 +12,7 @@ import typer
 from tokenweir.cli.common import ConfigPath, chosen, fail, load, open_config
 from tokenweir.cli.keys import keys
 from tokenweir.cli.reconcile import reconcile
+from tokenweir.cli.reprice import reprice
 from tokenweir.cli.trials import trials
 
 T = TypeVar("T")
@@ -189,6 +190,7 @@ def report(
 
 
 app.command()(reconcile)
+app.command()(reprice)
 app.command()(trials)
 
 

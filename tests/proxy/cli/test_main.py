@@ -59,7 +59,9 @@ async def test_report_and_check_read_the_ledger_of_a_running_proxy(start_replica
         return CliRunner().invoke(app, [*arguments, "--config", str(replica.config_file)])
 
     assert json.loads(run("report", "--format", "json").stdout)["totals"]["cost_usd"] == 0.0025
-    assert re.search(r"strong +1 +1,000 +50 +0.0025", run("report", "--by", "model").stdout)
+    assert re.search(
+        r"strong +1 +1,000 +0 +0 +50 +0 +0.0025", run("report", "--by", "model").stdout
+    )
     assert run("report", "--format", "csv").stdout_bytes.count(b"\r\n") == 2
     assert "2027-01, or `last`" in run("report", "--month", "May").stderr
     assert '"home-made": {input: PRICE' in run("check").stdout

@@ -104,5 +104,5 @@ async def test_rows_lost_to_a_full_disk_stay_in_the_totals_and_are_marked(proxy)
     report = await (await proxy.client.get("/api/report")).json()
     assert report["totals"]["cost_usd"] == MAX_ROWS_IN_MEMORY + 500
     assert report["notes"] == [
-        "500 calls are in the totals, but their own rows were lost to a full disk."
+        "The totals include 500 calls whose details were lost to a full disk."
     ]

@@ -58,7 +58,12 @@ def main():
                 seconds, memory = replay(log)
                 show(kind.__name__, count, f"{seconds:.1f}", round(count / seconds), round(memory))
     print("\n| Conversations | Held out | Spread of costs | Covered |\n|---|---|---|---|")
-    for count, percent, spread in ((1000, 10, 0.5), (1000, 10, 1), (4000, 20, 1), (1000, 10, 1.5)):
+    for count, percent, spread in (
+        (1000, 10, 0.5),
+        (1000, 10, 1),
+        (1000, 10, 1.5),
+        (1000, 10, 2.5),
+    ):
         show(count, f"{percent}%", spread, f"{coverage(1000, count, percent, 0.3, spread):.1%}")
 
 

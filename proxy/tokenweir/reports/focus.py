@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from tokenweir.http.errors import ApiError
 from tokenweir.ledger.days import start_of
-from tokenweir.reports.formats import _csv_cell
+from tokenweir.reports.formats import csv_cell
 from tokenweir.reports.queries import Queries
 from tokenweir.reports.report import build_report
 from tokenweir.reports.selection import Selection, SelectionError, days_in_month
@@ -126,5 +126,5 @@ def _cell(value: Any) -> str:
     """Text is always quoted. A null is not, since FOCUS tells it from an empty string."""
     if value is None:
         return ""
-    cell = _csv_cell(value)
+    cell = csv_cell(value)
     return '"' + cell.replace('"', '""') + '"' if isinstance(cell, str) else repr(cell)

@@ -37,7 +37,7 @@ def rows_as_csv(rows: list[Row], columns: list[str]) -> bytes:
     """With the byte order mark by which Excel knows UTF-8."""
     writer = csv.writer(text := io.StringIO(), quoting=csv.QUOTE_NONNUMERIC)
     writer.writerow(columns)
-    writer.writerows([_csv_cell(row.get(name)) for name in columns] for row in rows)
+    writer.writerows([csv_cell(row.get(name)) for name in columns] for row in rows)
     return text.getvalue().encode("utf-8-sig")
 
 
@@ -116,7 +116,7 @@ def _columns(report: Row) -> list[str]:
     return list(report["rows"][0]) if report["rows"] else [*report["by"], *report["totals"]]
 
 
-def _csv_cell(value: Any) -> Any:
+def csv_cell(value: Any) -> Any:
     if isinstance(value, float):
         return _Plain(value)
     if isinstance(value, str):

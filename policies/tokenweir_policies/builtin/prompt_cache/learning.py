@@ -2,7 +2,7 @@
 
 from itertools import accumulate
 
-from tokenweir_policies.builtin.prompt_cache.sightings import held_key
+from tokenweir_policies.builtin.prompt_cache.sightings import held_key, was_sent_since
 from tokenweir_policies.core.costs import Usage
 from tokenweir_policies.core.policy import Bill, PolicyContext
 from tokenweir_policies.templates.identity import LEARNING_SECONDS
@@ -19,7 +19,12 @@ async def learn(
     """`was_held` says that a hit was due, and `known` how many tokens had been written before."""
     score = await add_to_score(context, NAME, bill)
     usage = bill.usage
-    if context.model_info.cache.takes_breakpoints and _ends_inside_a_message(context, usage, known):
+    if (
+        context.model_info.cache.takes_breakpoints
+        and _ends_inside_a_message(context, usage, known)
+        # A request that overtook this one may have written what this one read.
+        and not await was_sent_since(context, placed)
+    ):
         context.store.touch(context.matches_any_prefix_key, LEARNING_SECONDS)
     # A miss writes the prefix anew. Counting on that one too would chain one loss to the next.
     has_lost = was_held and not usage.cached and not score.allows_a_bet()

@@ -1,6 +1,6 @@
 """Lists the prefixes of a prompt that could be cached, with what is known of each."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
@@ -123,6 +123,15 @@ def record_sightings(
         is_written = place.last.is_written or prefix in written
         sighting = Sighting(place.last.count + 1, place.kind, place.tokens, is_written, divided)
         context.store.put(prefix.key, encode(sighting), context.cache_seconds)
+
+
+async def was_sent_since(context: PolicyContext, prefixes: Sequence[Prefix]) -> bool:
+    """Whether another request has sent one of these after this request did."""
+    keys = [prefix.key for prefix in prefixes]
+    pairs = zip(await context.read_once(keys), await context.store.get_many(keys), strict=True)
+    counts = ([_decode(each).count if each else 0 for each in pair] for pair in pairs)
+    # A newly found prefix is counted once for the request that it was found in.
+    return any(now > max(1, before) + 1 for before, now in counts)
 
 
 def _roles(prompt: Conversation) -> dict[int, str]:

@@ -96,3 +96,14 @@ async def test_a_vendor_that_reads_within_a_message_is_never_declined_or_claimed
         await rig.settle(rig.context, Usage(tokens, cached, tokens - cached))
         assert not declines(rig)
     assert rig.claimed == 0
+
+
+async def test_a_hit_on_what_an_overtaking_request_wrote_is_our_own_saving():
+    rig, sent = Rig("breakpoints"), []
+    for number in range(3):
+        await rig.send([user(RULES + lines(number, 900))])
+        sent.append((rig.context, rig.sent))
+    for context, body in reversed(sent):
+        await rig.settle(context, rig.vendor.usage(body, rig.now, 50))
+    await rig.bill([user(RULES + lines(3, 900))])
+    assert rig.saved["prompt_cache"] > 0

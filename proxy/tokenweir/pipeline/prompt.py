@@ -39,7 +39,7 @@ class Prompt:
         app, entry = request.caller.app, request.entry
         check_size(app, original.tokens, app.settings.limits.max_input_tokens)
         self._chain = app.chain_for(entry.scene)
-        self._skip = _skipped(request.http.headers.get(headers.SKIP))
+        self._skip = self.skipped_by_caller = _skipped(request.http.headers.get(headers.SKIP))
         self._in_shadow = chain.NONE
         if app.holdout_percent:
             entry.cohort = cohort_of(entry, original, app.holdout_percent)

@@ -28,7 +28,7 @@ from tokenweir.upstreams.response import UpstreamResponse
 from tokenweir_policies.core.costs import Usage
 from tokenweir_policies.core.memo import offload_scan
 from tokenweir_policies.core.policy import Decision
-from tokenweir_policies.engine import chain, memory, savings
+from tokenweir_policies.engine import chain, memory, registry, savings
 from tokenweir_policies.text.exact_json import is_json
 
 
@@ -180,6 +180,9 @@ class Responder:
         context, dry_run = self._prompt.context, self._prompt.dry_run
         self._entry.policies = {name: context.decisions[name].reason for name in context.acted}
         self._entry.decisions = chain.other_decisions(context, dry_run)
+        if skipped := self._prompt.skipped_by_caller:
+            names = ["all"] if skipped == registry.NAMES else sorted(skipped - context.acted.keys())
+            self._entry.decisions |= dict.fromkeys(names, "skipped")
         for job in memory.commit(context) + (memory.commit(dry_run) if dry_run else []):
             self._request.services.jobs.start(job)
 

@@ -20,16 +20,14 @@ from tokenweir.util.json_output import dump_json
 from tokenweir.util.threads import in_own_thread
 
 if TYPE_CHECKING:
-    from tokenweir.reports.queries import Queries
+    from tokenweir.reports.overview_queries import OverviewQueries
 
 T = TypeVar("T")
 Page = Callable[[web.Request], Awaitable[web.Response]]
 
-_ASSETS = {
-    "index.html": "text/html",
-    "style.css": "text/css",
-    **dict.fromkeys(("app.js", "panels.js", "view.js", "chart.umd.min.js"), "text/javascript"),
-}
+_ASSET_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
+_LEDGER_PARTS = ("ledger", "ledger file", "disk", "spool", "spool writes", "set-aside batches")
+"""While one of these is failing, the ledger may lack calls that have been made."""
 _SECURITY_HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'",
     "Cross-Origin-Resource-Policy": "same-origin",
@@ -105,17 +103,20 @@ class Admin:
     async def _asset(self, request: web.Request) -> web.Response:
         name = request.match_info.get("name", "index.html")
         if not name:
-            return web.Response(status=302, headers={"Location": "../dashboard"})
-        if name not in _ASSETS:
+            query = request.rel_url.raw_query_string
+            location = f"../dashboard?{query}" if query else "../dashboard"
+            return web.Response(status=302, headers={"Location": location})
+        assets = {each.name: each for each in files(__package__).joinpath("dashboard").iterdir()}
+        kind = _ASSET_TYPES.get(name.rpartition(".")[2])
+        if name not in assets or kind is None:
             raise ApiError(404, "not_found", "The dashboard has no such file.")
-        body = files(__package__).joinpath("dashboard", name).read_bytes()
-        return web.Response(body=body, content_type=_ASSETS[name], charset="utf-8")
+        return web.Response(body=assets[name].read_bytes(), content_type=kind, charset="utf-8")
 
     async def _overview(self, request: web.Request) -> web.Response:
         selection, day = self._selection(request), request.query.get("day")
         compared, now = read_date(day, "day") if day else None, self._services().clock()
 
-        def read(queries: "Queries") -> dict[str, Any]:
+        def read(queries: "OverviewQueries") -> dict[str, Any]:
             from tokenweir.reports.overview import overview
 
             return overview(queries, selection, now, compared)
@@ -123,14 +124,17 @@ class Admin:
         services, app = self._services(), selection.filters.get("app")
         apps = [app] if app else {*services.config.apps, services.config.default_app}
         stopped = await stopped_bets(services.store, sorted(apps))
-        return _json(await self._read(read) | {"notice": self._notice, "stopped_bets": stopped})
+        shown = await self._read(read)
+        problems = services.health.problems.copy()
+        behind = [problems[part] for part in _LEDGER_PARTS if part in problems]
+        return _json(shown | {"notice": self._notice, "stopped_bets": stopped, "behind": behind})
 
     async def _report(self, request: web.Request) -> web.Response:
         selection, by = self._selection(request), read_groups(request.query.get("by", "app"))
         if (kind := request.query.get("format", "json")) not in ("json", "csv"):
             raise bad_request("`format` is json or csv.")
 
-        def read(queries: "Queries") -> bytes:
+        def read(queries: "OverviewQueries") -> bytes:
             from tokenweir.reports import formats, report
 
             write = formats.as_csv if kind == "csv" else formats.as_json
@@ -144,10 +148,11 @@ class Admin:
         return web.Response(body=body, content_type="text/csv", charset="utf-8", headers=headers)
 
     async def _request(self, request: web.Request) -> web.Response:
-        def read(queries: "Queries") -> list[dict[str, Any]]:
-            from tokenweir.reports.overview import shown_call
+        def read(queries: "OverviewQueries") -> list[dict[str, Any]]:
+            from tokenweir.reports.calls import shown_call
 
-            return [shown_call(queries, row) for row in queries.request(request.match_info["id"])]
+            rows = queries.request(request.match_info["id"])
+            return [shown_call(row, queries.config.currency) for row in rows]
 
         if not (calls := await self._read(read)):
             message = "The ledger has no request with this id. Rows last `ledger_detail_days`."
@@ -158,15 +163,15 @@ class Admin:
         services = self._services()
         return select(request.query, day_of(services.clock(), services.config.timezone))
 
-    async def _read(self, read: Callable[["Queries"], T]) -> T:
+    async def _read(self, read: Callable[["OverviewQueries"], T]) -> T:
         """The reports' modules load in this thread, on first use, and never delay a request."""
         services = self._services()
 
         def run() -> T:
-            from tokenweir.reports.queries import Queries
+            from tokenweir.reports.overview_queries import OverviewQueries
 
             with services.ledger.sync().connect() as connection:
-                return read(Queries(connection, services.config))
+                return read(OverviewQueries(connection, services.config))
 
         async with self._readers:
             return await in_own_thread(run)

@@ -1,88 +1,100 @@
 // The page's state is its query string, so that any view can be bookmarked or sent on.
+// Figures and the CSV link are shown as current only under the query that they answer.
 
-import * as panels from "./panels.js";
-import { button, element, named, show, text } from "./view.js";
+import { apiUrl, read } from "./api.js";
+import { days } from "./chart.js";
+import { named } from "./format.js";
+import { cancelEdit, onPeriod, showPeriod } from "./period.js";
+import * as requests from "./requests.js";
+import * as savings from "./savings.js";
+import * as spend from "./spend.js";
+import * as status from "./status.js";
+import { button, byId, element, show } from "./view.js";
 
 const LEVELS = ["team", "app", "scene", "model"];
-const DAY = 86_400_000;
-const byId = (id) => document.getElementById(id);
+const PERIOD = ["from", "to", "month", "days"];
+const REFRESH_MS = 60_000, RETRY_MS = 5_000;
+const PLAIN_PANELS = [
+  status.heading, status.notice, status.warnings, status.welcome, status.alerts,
+  spend.figures, spend.month, spend.change, savings.policies, savings.holdout,
+];
+const panels = byId("panels");
 const state = () => new URLSearchParams(location.search);
-const apiUrl = (path, query) => `${new URL(`api/${path}`, location.origin + location.pathname)}?${query ?? ""}`;
-let data, latest = 0;
+let shown = null, latest = 0, timer;
 
-async function read(path, query) {
-  const response = await fetch(apiUrl(path, query), { headers: { "X-Requested-With": "fetch" } });
-  if (response.status === 401) location.reload(); // the session has ended, so sign in again
-  const answer = await response.json();
-  if (!response.ok) throw new Error(answer.error.message);
-  return answer;
-}
+/** The answer on the page, unless the URL has changed since. */
+const current = () => (shown?.search === location.search ? shown.data : null);
+const openRequest = (id) => requests.openRequest(id, shown.data.timezone);
 
-function go(changes) {
-  const query = state();
-  for (const [name, value] of Object.entries(changes)) {
+function go(changes, replaces = false) {
+  const query = state(), data = current();
+  // A link names its days, so that it shows the same ones tomorrow.
+  const pinned = data && { from: data.from, to: data.to, day: data.change.day, month: null, days: null };
+  for (const [name, value] of Object.entries({ ...pinned, ...changes })) {
     if (value === null) query.delete(name);
     else query.set(name, value);
   }
-  history.pushState(null, "", `?${query}`);
+  history[replaces ? "replaceState" : "pushState"](null, "", `?${query}`);
+  navigated();
+}
+
+function navigated() {
+  const query = state();
+  const chip = (level) => button("", [`${level}: ${named(query.get(level))}`, element("span", "on-screen", " ×")],
+    () => go({ [level]: null, by: level }));
+  show("filters", LEVELS.filter((level) => query.has(level)).map(chip));
+  showPeriod({ from: query.get("from") ?? "", to: query.get("to") ?? "" });
+  byId("download").removeAttribute("href");
+  panels.ariaBusy = true;
   load();
 }
 
-function period(preset, today) {
-  const [unit, number] = preset.split("-"), now = new Date(today);
-  const day = (time) => new Date(time).toISOString().slice(0, 10);
-  if (unit === "days") return { from: day(now - (number - 1) * DAY), to: today };
-  const start = (back) => Date.UTC(now.getUTCFullYear(), now.getUTCMonth() - back);
-  return { from: day(start(number)), to: number === "0" ? today : day(start(number - 1) - DAY) };
-}
-
-async function openRequest(id) {
-  try {
-    panels.request((await read(`requests/${encodeURIComponent(id)}`)).calls, data.timezone);
-  } catch (error) {
-    show("request-body", text("", error.message));
-  }
-  byId("request").showModal();
-}
-
-function draw(query) {
-  const by = Object.hasOwn(data.breakdowns, query.get("by")) ? query.get("by") : "team";
-  const deeper = LEVELS.find((level) => level !== by && !query.has(level)) ?? by;
-  const matches = ({ from, to }) => from === data.from && to === data.to;
-  byId("preset").value = [...byId("preset").options].find((o) => o.value && matches(period(o.value, data.today)))?.value ?? "";
-  [byId("from").value, byId("to").value] = [data.from, data.to];
-  const report = { ...Object.fromEntries(query), from: data.from, to: data.to, by: `day,${LEVELS}`, format: "csv" };
-  byId("download").href = apiUrl("report", new URLSearchParams(report));
-  byId("notice").hidden = !data.notice;
-  show("notice", data.notice);
-  show("scope", `tokenweir · ${data.currency} · days in ${data.timezone}`);
-  show("filters", LEVELS.filter((level) => query.has(level)).map((level) =>
-    button("", `${level}: ${named(query.get(level))} ×`, () => go({ [level]: null, by: level }))));
-  for (const name of ["warnings", "figures", "month", "change", "policies", "holdout", "alerts"]) panels[name](data);
-  panels.days(data, (day) => go({ day }));
-  panels.breakdown(data, by, (name) => go({ by: name }), (name) => go({ [by]: name, by: deeper }));
-  panels.trials(data, openRequest);
-  panels.costliest(data, openRequest);
-}
-
 async function load() {
-  const query = state(), mine = ++latest;
-  if (!query.has("from") && !query.has("month")) query.set("days", 30);
-  try {
-    const answer = await read("overview", query);
-    if (mine !== latest) return;
-    data = answer;
-    draw(state());
-  } catch (error) {
-    show("warnings", element("div", "problem", error.message));
-  }
+  const query = state(), search = location.search, mine = ++latest;
+  clearTimeout(timer);
+  if (!PERIOD.some((name) => query.get(name))) query.set("days", 30);
+  const { data, error } = await read("overview", query).then((data) => ({ data }), (error) => ({ error }));
+  if (mine !== latest) return;
+  if (!error?.isFinal) timer = setTimeout(refresh, error ? RETRY_MS : REFRESH_MS);
+  if (data) shown = { search, data };
+  panels.ariaBusy = false;
+  panels.hidden = !current();
+  panels.classList.toggle("old", !data);
+  status.failure(error, current());
+  if (data) return draw(data, query);
+  status.heading(current());
+  byId("download").removeAttribute("href");
 }
 
-byId("preset").onchange = ({ target }) => go({ ...period(target.value, data.today), day: null, month: null });
-byId("from").onchange = byId("to").onchange = () => go({ from: byId("from").value, to: byId("to").value, day: null, month: null });
+/** A tab that nobody sees puts no load on the ledger. */
+function refresh() {
+  if (!document.hidden) load();
+}
+
+function draw(data, query) {
+  const by = (query.get("by") ?? "").split(/[, ]/).find((name) => Object.hasOwn(data.breakdowns, name)) ?? "team";
+  const deeper = LEVELS.find((level) => level !== by && !query.has(level)) ?? by;
+  const filters = Object.fromEntries([...query].filter(([name]) => LEVELS.includes(name)));
+  const columns = LEVELS.includes(by) ? `day,${LEVELS}` : by;
+  const report = { from: data.from, to: data.to, ...filters, by: columns, format: "csv" };
+  byId("download").href = apiUrl("report", new URLSearchParams(report));
+  showPeriod(data);
+  for (const panel of PLAIN_PANELS) panel(data);
+  days(data, (day) => go({ day }));
+  const drillDown = LEVELS.includes(by) ? (name) => go({ [by]: name, by: deeper }) : null;
+  spend.breakdown(data, by, (name) => go({ by: name }), drillDown);
+  savings.trials(data, openRequest);
+  requests.costliest(data, openRequest);
+}
+
+onPeriod((dates, replaces) => go({ ...dates, day: null, month: null, days: null }, replaces));
 byId("lookup").onsubmit = (event) => {
   event.preventDefault();
   openRequest(byId("request-id").value.trim());
 };
-window.onpopstate = load;
-load();
+window.onpopstate = () => {
+  cancelEdit();
+  navigated();
+};
+document.onvisibilitychange = refresh;
+navigated();

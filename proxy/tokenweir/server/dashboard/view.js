@@ -3,12 +3,21 @@
 export function element(tag, className, ...children) {
   const node = document.createElement(tag);
   node.className = className;
-  node.append(...children.flat().filter((child) => child !== null && child !== false));
+  node.append(...children.flat().filter((child) => ![null, undefined, false].includes(child)));
   return node;
 }
 
-export const show = (id, ...children) =>
-  document.getElementById(id).replaceChildren(...children.flat().filter(Boolean));
+export const byId = (id) => document.getElementById(id);
+
+/** Replaces a panel's content. What the reader had opened or focused stays so across a refresh. */
+export function show(id, ...children) {
+  const panel = byId(id), all = (selector) => [...panel.querySelectorAll(selector)];
+  const opened = all("details[open]").map((node) => node.dataset.key);
+  const focused = all("button, summary").find((node) => node === document.activeElement);
+  panel.replaceChildren(...children.flat().filter(Boolean));
+  for (const node of all("details")) node.open = opened.includes(node.dataset.key);
+  all("button, summary").find((node) => node.textContent === focused?.textContent)?.focus({ preventScroll: true });
+}
 
 export const text = (className, ...children) => element("p", className, ...children);
 
@@ -25,34 +34,25 @@ export function meter(share, className = "") {
   return element("div", `meter ${className}`, fill);
 }
 
-/** Each column is [heading, class, function from a row to its cell]. */
-export function table(columns, rows, whenEmpty) {
+export function disclosure(key, summary, ...children) {
+  const node = element("details", "", element("summary", "", summary), ...children);
+  node.dataset.key = key;
+  return node;
+}
+
+/**
+ * Each column is [heading, class, function from a row to its cell]. Where a table is too narrow,
+ * a row shows its first column beside the one of class `amount`, and the others below them.
+ */
+export function table(columns, rows, whenEmpty, total) {
   if (!rows.length) return text("quiet", whenEmpty);
-  const headings = columns.map(([heading, kind]) => element("th", kind, heading));
-  const cells = (row) => columns.map(([, kind, cell]) => element("td", kind, cell(row)));
-  const body = element("tbody", "", rows.map((row) => element("tr", "", cells(row))));
-  return element("div", "scroll", element("table", "", element("thead", "", element("tr", "", headings)), body));
+  const line = (row) => element("tr", "", columns.map(([heading, kind, content]) => {
+    const cell = element("td", kind, content(row));
+    cell.dataset.heading = heading;
+    return cell;
+  }));
+  return element("div", "scroll", element("table", "",
+    element("thead", "", element("tr", "", columns.map(([heading, kind]) => element("th", kind, heading)))),
+    element("tbody", "", rows.map(line)),
+    total && element("tfoot", "total", line({ ...total, is_total: true }))));
 }
-
-const orDash = (format) => (value) => (value === null || value === undefined ? "–" : format(value));
-
-export const count = orDash((value) => value.toLocaleString("en"));
-export const percent = orDash((value) => `${value.toFixed(1)}%`);
-export const milliseconds = orDash((seconds) => `${count(Math.round(1000 * seconds))} ms`);
-export const named = (name) => name || "(none)";
-
-export function moneyIn(currency, signDisplay = "negative") {
-  return orDash((value) => {
-    const isSmall = value !== 0 && Math.abs(value) < 0.01;
-    const digits = isSmall ? { maximumSignificantDigits: 2 } : {};
-    return value.toLocaleString("en", { style: "currency", currency, signDisplay, ...digits });
-  });
-}
-
-export const dayName = (day) =>
-  new Date(day).toLocaleDateString("en", { month: "short", day: "numeric", timeZone: "UTC" });
-
-export const momentIn = (timeZone) => (seconds) =>
-  new Date(seconds * 1000).toLocaleString("en", {
-    month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", hourCycle: "h23", timeZone,
-  });

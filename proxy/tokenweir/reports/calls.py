@@ -18,7 +18,7 @@ def shown_call(row: Row, currency: Currency) -> Row:
         "cost_usd": row["cost"] and row["cost"] / NANOS_PER_USD,
         "currency": currency.code,
         "details": details,
-        "units": orjson.loads(row["units"] or "{}"),
+        **{name: orjson.loads(row[name] or "{}") for name in ("units", "tags")},
         "why_no_saving": _why_no_saving(row, details),
     }
 

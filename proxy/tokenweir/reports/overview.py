@@ -5,9 +5,11 @@ Amounts are in the configured currency, and null where no call behind them has a
 """
 
 from collections import Counter
+from collections.abc import Collection
 from datetime import date, timedelta
 
 from tokenweir.config.model import Config
+from tokenweir.ledger.columns import TAG_PREFIX
 from tokenweir.ledger.days import day_of, start_of
 from tokenweir.reports.breakdowns import MAX_ROWS, breakdown, savings_by_policy
 from tokenweir.reports.calls import shown_call
@@ -27,9 +29,16 @@ _COSTLIEST = 10
 
 
 def overview(
-    queries: OverviewQueries, selection: Selection, now: float, compared: date | None
+    queries: OverviewQueries,
+    selection: Selection,
+    now: float,
+    compared: date | None,
+    by: Collection[str] = (),
 ) -> Row:
-    """`compared` is the day whose change to explain; by default the last whole one."""
+    """`compared` is the day whose change to explain; by default the last whole one.
+
+    A tag can have many thousand values, so it is broken down only if `by` names it.
+    """
     config = queries.config
     zone, today = config.timezone, day_of(now, config.timezone)
     [totals], sizes = queries.totals(selection), queries.sizes(selection)
@@ -37,6 +46,10 @@ def overview(
     tables = {name: queries.totals(selection, [name]) for name in FILTERS}
     if selection.filters.keys() <= WITH_USER:
         tables["user"] = queries.people(selection, ["user"], MAX_ROWS)
+        tables["upstream"] = queries.totals(selection, ["upstream"])
+    tags = [TAG_PREFIX + name for name in queries.tag_names(selection)]
+    groupings = [*tables, *tags]
+    tables |= {tag: queries.totals(selection, [tag]) for tag in tags if tag in by}
     breakdowns = {name: breakdown(rows, name, totals) for name, rows in tables.items()}
     for row in breakdowns["app"]:
         requests, replies = sizes.get(row["name"], (Counter(), Counter()))
@@ -59,7 +72,7 @@ def overview(
             for day in selection.days()
         ],
         "policies": savings_by_policy(queries, selection, totals),
-        "groupings": list(breakdowns),
+        "groupings": groupings,
         "breakdowns": breakdowns,
         "holdout": holdouts(queries, selection),
         "trials": trial_rows(queries.tasks(), config, selection.filters),

@@ -115,11 +115,12 @@ class Admin:
     async def _overview(self, request: web.Request) -> web.Response:
         selection, day = self._selection(request), request.query.get("day")
         compared, now = read_date(day, "day") if day else None, self._services().clock()
+        by = request.query.get("by", "").replace(",", " ").split()
 
         def read(queries: "OverviewQueries") -> dict[str, Any]:
             from tokenweir.reports.overview import overview
 
-            return overview(queries, selection, now, compared)
+            return overview(queries, selection, now, compared, by)
 
         services, app = self._services(), selection.filters.get("app")
         apps = [app] if app else {*services.config.apps, services.config.default_app}

@@ -49,7 +49,9 @@ export function month({ month, budgets, currency }) {
 export function change({ change, currency }) {
   const cost = costIn(currency), signed = moneyIn(currency, "exceptZero"), { drivers } = change;
   const sum = (name) => drivers.reduce((total, row) => total + row[name], 0);
-  const amount = (value) => signed(Math.abs(value) < 1e-8 ? null : value);
+  // Digits far below the day's own would only be noise.
+  const negligible = Math.min(0.005, Math.max(change.before, change.after) / 1000);
+  const part = (value) => signed(Math.abs(value) < negligible ? null : value);
   const parts = Object.keys(CAUSES).filter((name) => name !== "exchange_rate" || drivers.some((row) => row[name]));
   const total = Object.fromEntries(["change", ...parts].map((name) => [name, sum(name)]));
   const before = change.is_partial ? "in the same hours yesterday" : "the day before";
@@ -63,8 +65,8 @@ export function change({ change, currency }) {
       ["App / scene", "name", source],
       ["Model", "name", (row) => row.model],
       ["Mostly", "prose", (row) => CAUSES[row.cause]?.[row.change > 0 ? "up" : "down"]],
-      ...parts.map((name) => [CAUSES[name].heading, "number quiet", (row) => amount(row[name])]),
-      ["Change", "amount", (row) => element("strong", row.change > 0 ? "critical" : "good", amount(row.change))],
+      ...parts.map((name) => [CAUSES[name].heading, "number quiet", (row) => part(row[name])]),
+      ["Change", "amount", (row) => element("strong", row.change > 0 ? "critical" : "good", signed(row.change))],
     ], drivers, change.unpriced ? "" : "Nothing changed.", drivers.length > 1 && total));
 }
 

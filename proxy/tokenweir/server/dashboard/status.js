@@ -36,10 +36,11 @@ export function warnings({ behind, unpriced, lost_rows }) {
       `A full disk lost the details of ${plural(lost_rows, "call")}. The totals are complete.`));
 }
 
-export function welcome({ is_empty }) {
-  byId("panels").classList.toggle("empty", is_empty);
-  byId("welcome").hidden = !is_empty;
-  show("welcome", is_empty && [
+export function welcome(data) {
+  const isEmpty = data.is_empty && !data.behind.length; // or requests have arrived, and wait
+  byId("panels").classList.toggle("empty", isEmpty);
+  byId("welcome").hidden = !isEmpty;
+  show("welcome", isEmpty && [
     element("h2", "", "No request has arrived yet"),
     text("", "Give your app this base URL. Its spend will then appear here."),
     element("pre", "", proxyUrl("v1")),

@@ -8,33 +8,13 @@ from urllib.parse import quote
 import aiohttp
 import pytest
 from aiohttp import web
-from playwright.async_api import async_playwright, expect
+from playwright.async_api import expect
 
+from tests.support.browser import chromium_page, sign_in  # noqa: F401
 from tests.support.messages import user
-from tests.support.processes import free_port, program
+from tests.support.processes import free_port
 from tests.support.two_models import TRIAL, TwoModels, label
 from tokenweir.server.app import PROXY
-
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
-
-
-@pytest.fixture
-async def page():
-    path = program("chromium", "chromium")
-    async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=path, args=QUIET)
-        page, errors, hosts = await browser.new_page(), [], set()
-        page.on("pageerror", lambda error: errors.append(error))
-        page.on("request", lambda request: hosts.add(request.url.split("/")[2].split(":")[0]))
-        yield page
-        await browser.close()
-    assert (errors, hosts) == ([], {"127.0.0.1"})
-
-
-async def sign_in(page, url, token):
-    await page.goto(str(url))
-    await page.get_by_label("Admin token").fill(token)
-    await page.get_by_role("button", name="Sign in").click()
 
 
 async def test_the_demo_tells_its_story_and_leaves_nothing_behind(page, tmp_path):

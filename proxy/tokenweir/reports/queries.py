@@ -222,12 +222,6 @@ class Queries:
 
         return [(each, spent(each)) for each in budgets]
 
-    def alerts(self, start: float, end: float, app: str | None) -> list[Row]:
-        table = tables.alerts
-        where = [table.c.started < end, sa.func.coalesce(table.c.resolved, end) >= start]
-        where += [table.c.app.in_([app, ""])] if app is not None else []
-        return self._all(sa.select(table).where(*where).order_by(table.c.started.desc()).limit(50))
-
     def tasks(self) -> Tasks:
         return read_tasks(self._connection)
 

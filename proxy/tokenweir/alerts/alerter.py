@@ -69,7 +69,7 @@ def _merge(
     still_open = {alert.finding.id: alert for alert in alerts if alert.resolved is None}
     for finding in findings:
         if (alert := still_open.pop(finding.id, None)) is None:
-            alerts.append(Alert(finding, now, now))
+            alerts += [Alert(finding, now, now)] * finding.may_open
             continue
         alert.seen = now
         # Severity only rises, so that a figure near a threshold is not reported over and over.

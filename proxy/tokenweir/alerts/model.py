@@ -19,6 +19,8 @@ class Finding(msgspec.Struct):
     model: str = ""
     cause: str = ""
     """`volume`, `size` or `price`, for a rise."""
+    may_open: bool = True
+    """If not, it only keeps an alert open that already is."""
 
     @property
     def id(self) -> str:

@@ -78,10 +78,11 @@ class Rules:
         }
         yield from filter(None, by_app.values())
         today, *earlier_days = ([row for rows in each.values() for row in rows] for each in windows)
-        # The total has an alert of its own if it would have risen without the apps that have one.
+        # The total opens an alert of its own if it would have risen without the apps that have one.
         unexplained = [row for app, rise in by_app.items() for row in windows[bool(rise)][app]]
-        if self._rise(None, unexplained, *earlier_days):
-            yield from filter(None, [self._rise(None, today, *earlier_days)])
+        if overall := self._rise(None, today, *earlier_days):
+            overall.may_open = bool(self._rise(None, unexplained, *earlier_days))
+            yield overall
 
     def _rise(
         self, app: str | None, today: list[Row], yesterday: list[Row], last_week: list[Row]

@@ -88,7 +88,8 @@ async def _send_traffic(url: str, proxy: Proxy, clock: Clock, stopping: asyncio.
                 if jobs := proxy.services.jobs.running:
                     await asyncio.wait(jobs)
             if visit.time > check_at:
-                check_at = visit.time + _CHECK_SECONDS
+                # A long visit has run the clock ahead of the traffic that is still to come.
+                clock.past, check_at = visit.time, visit.time + _CHECK_SECONDS
                 await _check_alerts(proxy)
     clock.set(None)
     await proxy.trial_sync.catch_up()

@@ -1,6 +1,8 @@
 import pytest
 
 from tests.support.books import NOON, at, entry
+from tokenweir.alerts.alerter import _merge
+from tokenweir.alerts.model import Alert
 from tokenweir.alerts.rules import Rules
 from tokenweir.ledger.days import day_of
 
@@ -14,6 +16,10 @@ def steady(start, end, per_hour=12, **fields):
 
 
 def found(books, now=NOON):
+    return [finding for finding in all_found(books, now) if finding.may_open]
+
+
+def all_found(books, now=NOON):
     with books.queries() as queries:
         return Rules(queries, now).findings(queries.budgets(day_of(now, books.config.timezone)))
 
@@ -139,3 +145,11 @@ def test_a_new_apps_runaway_stays_open_when_an_old_app_rises_a_little(books):
     books.add(*steady(MIDNIGHT, NOON, per_hour=100, app="new"))
     rises = [(each.subject, each.app) for each in found(books) if each.kind == "daily_rise"]
     assert rises == [("shop:2027-01-13", "shop"), (":2027-01-13", "new")]
+
+
+def test_the_totals_alert_is_not_resolved_when_an_apps_own_explains_it(books):
+    books.add(*steady(MIDNIGHT - 2 * DAY, MIDNIGHT), *steady(MIDNIGHT, NOON, per_hour=24))
+    [total] = (each for each in all_found(books) if each.subject.startswith(":"))
+    assert _merge([], [total], NOON, lambda alert: True) == []
+    [alert] = _merge([Alert(total, 0, 0)], [total], NOON, lambda alert: True)
+    assert alert.resolved is None

@@ -10,9 +10,9 @@ from tokenweir.apis.raw_json import encode, split_body
 from tokenweir.config.model import Config
 from tokenweir.stores.embedded import EmbeddedStore
 from tokenweir.vendors.profiles import Profile
+from tokenweir_policies.core.context import PolicyContext, RequestInfo
 from tokenweir_policies.core.conversation import Choice
 from tokenweir_policies.core.costs import CacheRules, ModelInfo, Price, Usage
-from tokenweir_policies.core.policy import PolicyContext, RequestInfo
 from tokenweir_policies.core.traits import ModelTraits
 from tokenweir_policies.engine.chain import review
 from tokenweir_policies.engine.memory import commit, learn

@@ -4,15 +4,11 @@ from typing import Literal
 
 from pydantic import Field
 
-from tokenweir_policies.core.policy import (
-    Decision,
-    DedupeRule,
-    Policy,
-    PolicyContext,
-    PolicySettings,
-    Refusal,
-)
+from tokenweir_policies.core.context import PolicyContext
+from tokenweir_policies.core.decision import Decision, DedupeRule, Refusal
+from tokenweir_policies.core.policy import Policy
 from tokenweir_policies.core.records import store_key
+from tokenweir_policies.core.settings import PolicySettings
 
 _MIN_KEY_SECONDS = 600
 _CONFLICT = Refusal(

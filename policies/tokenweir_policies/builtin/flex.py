@@ -5,17 +5,12 @@ import functools
 import msgspec
 from pydantic import Field
 
+from tokenweir_policies.core.context import PolicyContext
 from tokenweir_policies.core.costs import FLEX_PRICE_SHARE
-from tokenweir_policies.core.policy import (
-    Bill,
-    Decision,
-    Mode,
-    Policy,
-    PolicyContext,
-    PolicySettings,
-    Retreat,
-)
+from tokenweir_policies.core.decision import Bill, Decision, Retreat
+from tokenweir_policies.core.policy import Policy
 from tokenweir_policies.core.records import store_key
+from tokenweir_policies.core.settings import Mode, PolicySettings
 from tokenweir_policies.templates.identity import LEARNING_SECONDS
 from tokenweir_policies.templates.scores import add_to_score, read_score
 

@@ -9,16 +9,12 @@ import msgspec
 import regex
 from pydantic import AfterValidator
 
+from tokenweir_policies.core.context import PolicyContext
 from tokenweir_policies.core.conversation import Choice, Conversation
+from tokenweir_policies.core.decision import Decision, Verdict
 from tokenweir_policies.core.memo import offload
-from tokenweir_policies.core.policy import (
-    Decision,
-    Mode,
-    Policy,
-    PolicyContext,
-    PolicySettings,
-    Verdict,
-)
+from tokenweir_policies.core.policy import Policy
+from tokenweir_policies.core.settings import Mode, PolicySettings
 from tokenweir_policies.text.identifiers import (
     PATTERN_SECONDS,
     check_pattern,

@@ -2,7 +2,10 @@
 
 from pydantic import Field
 
-from tokenweir_policies.core.policy import Decision, Policy, PolicyContext, Settings
+from tokenweir_policies.core.context import PolicyContext
+from tokenweir_policies.core.decision import Decision
+from tokenweir_policies.core.policy import Policy
+from tokenweir_policies.core.settings import Settings
 from tokenweir_policies.text.languages import learn_language
 from tokenweir_policies.text.phrases.bank import sections_of
 from tokenweir_policies.text.phrases.matcher import Matcher

@@ -4,8 +4,11 @@ from collections.abc import Sequence
 
 from pydantic import Field
 
+from tokenweir_policies.core.context import PolicyContext
 from tokenweir_policies.core.conversation import Message
-from tokenweir_policies.core.policy import Decision, Mode, Policy, PolicyContext, PolicySettings
+from tokenweir_policies.core.decision import Decision
+from tokenweir_policies.core.policy import Policy
+from tokenweir_policies.core.settings import Mode, PolicySettings
 from tokenweir_policies.text.user_message import LocalizedText
 
 FINISH = "[No more tools can be called. Give your final answer now, from what you have.]"

@@ -6,8 +6,11 @@ from typing import Any, Literal, get_args
 import msgspec
 from pydantic import Field
 
+from tokenweir_policies.core.context import PolicyContext
 from tokenweir_policies.core.conversation import Conversation, Message, Options
-from tokenweir_policies.core.policy import Decision, Policy, PolicyContext, PolicySettings
+from tokenweir_policies.core.decision import Decision
+from tokenweir_policies.core.policy import Policy
+from tokenweir_policies.core.settings import PolicySettings
 from tokenweir_policies.core.traits import THINKING_TOKENS, Effort, ModelTraits
 
 Verbosity = Literal["low", "medium", "high"]

@@ -5,9 +5,11 @@ from typing import Annotated
 import regex
 from pydantic import AfterValidator, Field
 
+from tokenweir_policies.core.context import PolicyContext
 from tokenweir_policies.core.costs import ModelInfo
+from tokenweir_policies.core.decision import Decision
 from tokenweir_policies.core.model_fit import move_obstacle
-from tokenweir_policies.core.policy import Decision, Policy, PolicyContext
+from tokenweir_policies.core.policy import Policy
 from tokenweir_policies.text.identifiers import PATTERN_SECONDS, check_pattern
 from tokenweir_policies.text.languages import learn_language
 from tokenweir_policies.text.phrases.chit_chat import chit_chat

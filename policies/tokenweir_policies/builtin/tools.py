@@ -7,7 +7,10 @@ from fnmatch import fnmatchcase
 import msgspec
 from pydantic import Field
 
-from tokenweir_policies.core.policy import Decision, Policy, PolicyContext, PolicySettings
+from tokenweir_policies.core.context import PolicyContext
+from tokenweir_policies.core.decision import Decision
+from tokenweir_policies.core.policy import Policy
+from tokenweir_policies.core.settings import PolicySettings
 
 _FOUND_BY_SEARCH = re.compile(rb'"tool_name"\s*:\s*"([\w.-]+)"')
 

@@ -1,8 +1,8 @@
 """Whether a request can go to another model than the one that it asks for."""
 
+from tokenweir_policies.core.context import PolicyContext
 from tokenweir_policies.core.conversation import Conversation
 from tokenweir_policies.core.costs import ModelInfo
-from tokenweir_policies.core.policy import PolicyContext
 from tokenweir_policies.core.traits import ModelTraits
 
 _CONTEXT_SHARE = 0.8

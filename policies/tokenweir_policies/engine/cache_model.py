@@ -2,10 +2,10 @@
 
 from itertools import accumulate
 
+from tokenweir_policies.core.context import PolicyContext
 from tokenweir_policies.core.conversation import END, Conversation, total_tokens
 from tokenweir_policies.core.costs import CacheRules, Usage, seconds_of
 from tokenweir_policies.core.memo import Memo
-from tokenweir_policies.core.policy import PolicyContext
 from tokenweir_policies.templates.prefixes import tokens_within
 
 # A vendor looks this many messages back from a marker for a cached prefix.

@@ -3,21 +3,15 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 
+from tokenweir_policies.core.context import PolicyContext
 from tokenweir_policies.core.conversation import Choice, Conversation
+from tokenweir_policies.core.decision import Decision, ToolRound, Verdict
 from tokenweir_policies.core.own_tools import tool_obstacle
-from tokenweir_policies.core.policy import (
-    AnyPolicy,
-    Decision,
-    Mode,
-    PolicyContext,
-    PolicySettings,
-    ToolRound,
-    UserSpan,
-    Verdict,
-)
+from tokenweir_policies.core.policy import AnyPolicy
 from tokenweir_policies.core.records import (
     setup_hash_of,
 )
+from tokenweir_policies.core.settings import Mode, PolicySettings, UserSpan
 from tokenweir_policies.engine.memory import expect_reuse, follow_direct_cache, inherit
 from tokenweir_policies.engine.registry import MAKE_TRIALS, ORDER, PLACE_MARKERS
 

@@ -4,8 +4,9 @@ from collections.abc import Awaitable, Callable, Mapping
 
 import msgspec
 
+from tokenweir_policies.core.context import PolicyContext
 from tokenweir_policies.core.costs import Usage, seconds_of
-from tokenweir_policies.core.policy import Bill, PolicyContext
+from tokenweir_policies.core.decision import Bill
 from tokenweir_policies.core.records import (
     LOOKBACK_REPLIES,
     Record,

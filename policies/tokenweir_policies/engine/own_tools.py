@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tokenweir_policies.core.conversation import Choice
-from tokenweir_policies.core.policy import OwnTool
+from tokenweir_policies.core.decision import OwnTool
 
 MAX_ROUNDS = 2
 """How often one request serves the tool. The last time, the policy must give all that it has."""

@@ -6,7 +6,8 @@ import math
 from collections.abc import Iterator
 from typing import Generic, NamedTuple, TypeVar
 
-from tokenweir_policies.core.policy import Pings, PolicyContext
+from tokenweir_policies.core.context import PolicyContext
+from tokenweir_policies.core.decision import Pings
 
 T = TypeVar("T")
 

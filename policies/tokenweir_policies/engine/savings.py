@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from tokenweir_policies.core.context import PolicyContext
 from tokenweir_policies.core.conversation import END
 from tokenweir_policies.core.costs import FLEX_PRICE_SHARE, Usage
-from tokenweir_policies.core.policy import PolicyContext
 from tokenweir_policies.engine.cache_model import stored_tokens
 from tokenweir_policies.engine.memory import outlived_our_clock
 from tokenweir_policies.engine.registry import CHANGE_TIER, CONTROL_CACHE

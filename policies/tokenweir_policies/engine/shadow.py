@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
+from tokenweir_policies.core.context import PolicyContext
 from tokenweir_policies.core.costs import Usage
-from tokenweir_policies.core.policy import PolicyContext
 from tokenweir_policies.engine.registry import CAP_OUTPUT, CONTROL_CACHE
 from tokenweir_policies.engine.savings import Billed, expected_usage, saving, tier_price_share
 

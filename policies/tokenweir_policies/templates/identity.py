@@ -9,8 +9,8 @@ import functools
 import re
 from zlib import crc32
 
+from tokenweir_policies.core.context import PolicyContext
 from tokenweir_policies.core.conversation import Conversation, Message
-from tokenweir_policies.core.policy import PolicyContext
 from tokenweir_policies.core.records import KEY_BYTES, store_key
 
 LEARNING_SECONDS = 7 * 86_400

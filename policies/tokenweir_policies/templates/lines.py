@@ -14,7 +14,7 @@ from zlib import crc32
 
 import msgspec
 
-from tokenweir_policies.core.policy import PolicyContext
+from tokenweir_policies.core.context import PolicyContext
 from tokenweir_policies.core.records import KEY_BYTES, encode
 
 _FIRST_SPAN_CHARS = 2048

@@ -9,7 +9,8 @@ import math
 
 import msgspec
 
-from tokenweir_policies.core.policy import Bill, PolicyContext
+from tokenweir_policies.core.context import PolicyContext
+from tokenweir_policies.core.decision import Bill
 from tokenweir_policies.core.records import encode
 from tokenweir_policies.templates.identity import LEARNING_SECONDS, learning_keys
 

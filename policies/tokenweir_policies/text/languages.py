@@ -3,8 +3,8 @@
 import re
 from typing import Literal
 
+from tokenweir_policies.core.context import PolicyContext
 from tokenweir_policies.core.conversation import Message
-from tokenweir_policies.core.policy import PolicyContext
 from tokenweir_policies.core.records import prefix_digests, store_key
 
 Language = Literal["en", "zh"]

@@ -3,7 +3,8 @@
 import re
 from typing import Literal
 
-from tokenweir_policies.core.policy import PolicyContext, PolicySettings
+from tokenweir_policies.core.context import PolicyContext
+from tokenweir_policies.core.settings import PolicySettings
 from tokenweir_policies.text.languages import Language, app_speaks, has_chinese
 from tokenweir_policies.text.user_message import instructions_match, is_opening
 

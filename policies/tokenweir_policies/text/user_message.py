@@ -5,8 +5,9 @@ from typing import Any
 
 from pydantic import model_validator
 
+from tokenweir_policies.core.context import PolicyContext
 from tokenweir_policies.core.conversation import Conversation, Message
-from tokenweir_policies.core.policy import PolicyContext, Settings
+from tokenweir_policies.core.settings import Settings
 from tokenweir_policies.text.identifiers import find_span
 from tokenweir_policies.text.languages import has_chinese
 from tokenweir_policies.text.tool_output import is_tool_output

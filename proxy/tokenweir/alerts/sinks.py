@@ -9,7 +9,6 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 import aiohttp
-import msgspec
 from yarl import URL
 
 from tokenweir.alerts.model import SEVERITIES, Alert
@@ -24,6 +23,7 @@ log = logging.getLogger("tokenweir.alerts")
 _ESCAPE_MARKUP = str.maketrans("<>@[]`*~&/", "‹›＠［］'＊～＆∕")
 _MAX_IN_A_MESSAGE = 10
 _ALERTMANAGER_GRACE_SECONDS = 1200
+_SHOWN = "kind subject severity summary app scene model cause".split()
 
 
 class AlertSink(NamedTuple):
@@ -65,7 +65,7 @@ async def _call_webhook(
     http: aiohttp.ClientSession, hook: WebhookSettings, now: float, alerts: Sequence[Alert]
 ) -> None:
     listed = [
-        msgspec.structs.asdict(alert.finding)
+        {name: getattr(alert.finding, name) for name in _SHOWN}
         | {"id": alert.finding.id, "status": "firing" if alert.resolved is None else "resolved"}
         | {
             "started": _utc_datetime(alert.started),

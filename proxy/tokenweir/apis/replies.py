@@ -12,7 +12,7 @@ from tokenweir.apis.raw_json import decode_leniently, join_body, read_field, spl
 from tokenweir.apis.splicer import StreamSplicer
 from tokenweir.apis.usage import add_usage
 from tokenweir_policies.core.conversation import Choice, Conversation, tokens_of
-from tokenweir_policies.core.policy import OwnTool
+from tokenweir_policies.core.decision import OwnTool
 
 
 class ReplyDialect(ABC):

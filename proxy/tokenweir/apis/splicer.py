@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from tokenweir.apis.events import data_of, split_events
 from tokenweir.apis.raw_json import JSON_ERRORS, decode_leniently, join_body
 from tokenweir.apis.values import parse
-from tokenweir_policies.core.policy import OwnTool
+from tokenweir_policies.core.decision import OwnTool
 
 Json = dict[str, Any]
 

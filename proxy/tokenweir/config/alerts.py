@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from pydantic import AfterValidator, Field, SecretStr
 
 from tokenweir.config.fields import Money, Secret, WebUrl
-from tokenweir_policies.core.policy import Settings
+from tokenweir_policies.core.settings import Settings
 
 if TYPE_CHECKING:
     from apprise import Apprise

@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import Field, PlainValidator
 
 from tokenweir.config.upstream import Seconds
-from tokenweir_policies.core.policy import Settings
+from tokenweir_policies.core.settings import Settings
 from tokenweir_policies.text.user_message import LocalizedText
 
 

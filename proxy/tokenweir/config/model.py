@@ -20,7 +20,7 @@ from tokenweir.config.money import USD, Budget, BudgetSettings, Currency, Owner,
 from tokenweir.config.people import PerUserSettings
 from tokenweir.config.presets import PRESETS
 from tokenweir.config.upstream import Seconds, UpstreamSettings
-from tokenweir_policies.core.policy import Mode, PolicySettings, Settings, UserSpan
+from tokenweir_policies.core.settings import Mode, PolicySettings, Settings, UserSpan
 from tokenweir_policies.engine.chain import Chain
 from tokenweir_policies.engine.registry import ORDER
 

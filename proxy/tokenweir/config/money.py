@@ -6,7 +6,7 @@ from pydantic import Field
 
 from tokenweir.config.fields import Money
 from tokenweir_policies.core.costs import NANOS_PER_USD, Price
-from tokenweir_policies.core.policy import Settings
+from tokenweir_policies.core.settings import Settings
 
 Period = Literal["daily", "monthly"]
 PERIODS: tuple[Period, ...] = "daily", "monthly"

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Field
 from tokenweir.config.limits import LimitSettings
 from tokenweir.config.money import PERIODS, BudgetSettings
 from tokenweir.util.labels import MAX_LABEL_CHARS, label
-from tokenweir_policies.core.policy import Settings
+from tokenweir_policies.core.settings import Settings
 
 MAX_NAMES = 10_000
 _AMOUNTS = {f"{period}{unit}" for period in PERIODS for unit in ("", "_usd")}

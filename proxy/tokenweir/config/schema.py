@@ -3,7 +3,7 @@
 from typing import Any, get_args
 
 from tokenweir.config.model import Config
-from tokenweir_policies.core.policy import Mode
+from tokenweir_policies.core.settings import Mode
 
 
 def json_schema() -> dict[str, Any]:

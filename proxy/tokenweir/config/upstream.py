@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field
 from tokenweir.config.fields import BaseUrl, Secret
 from tokenweir.vendors.profiles import VENDORS
 from tokenweir_policies.core.costs import CacheMode
-from tokenweir_policies.core.policy import Settings
+from tokenweir_policies.core.settings import Settings
 
 Seconds = Annotated[float, Field(gt=0, le=86_400)]
 

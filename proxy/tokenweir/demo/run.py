@@ -89,7 +89,8 @@ async def _send_traffic(url: str, proxy: Proxy, clock: Clock, stopping: asyncio.
                     await asyncio.wait(jobs)
             if visit.time > check_at:
                 # A long visit has run the clock ahead of the traffic that is still to come.
-                clock.past, check_at = visit.time, visit.time + _CHECK_SECONDS
+                clock.set(visit.time)
+                check_at = visit.time + _CHECK_SECONDS
                 await _check_alerts(proxy)
     clock.set(None)
     await proxy.trial_sync.catch_up()

@@ -5,8 +5,8 @@ from dataclasses import replace
 from tokenweir.pipeline.attempt import Attempt
 from tokenweir.telemetry.entry import Entry
 from tokenweir.upstreams.charges import Charge, model_info_on
+from tokenweir_policies.core.context import PolicyContext
 from tokenweir_policies.core.costs import ModelInfo, Usage
-from tokenweir_policies.core.policy import PolicyContext
 from tokenweir_policies.core.tokens import count_tokens
 from tokenweir_policies.engine import savings, shadow
 from tokenweir_policies.engine.cache_model import SimulatedCache

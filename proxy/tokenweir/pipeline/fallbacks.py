@@ -17,7 +17,7 @@ from tokenweir.pipeline.prompt import REWRITES, STREAM_OPTIONS, Prompt
 from tokenweir.pipeline.retries import Failure
 from tokenweir.upstreams.response import VENDOR_FAULTS, UpstreamResponse
 from tokenweir.vendors.profiles import CAP_FIELDS
-from tokenweir_policies.core.policy import Decision, Retreat
+from tokenweir_policies.core.decision import Decision, Retreat
 from tokenweir_policies.engine import chain, registry
 
 _REFUSALS = (400, 422)

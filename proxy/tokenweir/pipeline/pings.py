@@ -15,7 +15,8 @@ from tokenweir.pipeline.estimates import Expected
 from tokenweir.pipeline.own_calls import make_own_call, own_request
 from tokenweir.pipeline.prompt import Prompt
 from tokenweir.upstreams.upstream import Upstream
-from tokenweir_policies.core.policy import Pings, PolicyContext
+from tokenweir_policies.core.context import PolicyContext
+from tokenweir_policies.core.decision import Pings
 from tokenweir_policies.engine.ping_queue import Waiting, pings_of
 
 _OVERHEAD_BYTES = 8192

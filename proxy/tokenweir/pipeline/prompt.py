@@ -17,10 +17,11 @@ from tokenweir.pipeline.holdout import cohort_of
 from tokenweir.pipeline.mirrors import UpstreamLab
 from tokenweir.pipeline.own_calls import UpstreamModelClient
 from tokenweir.upstreams.upstream import Upstream
+from tokenweir_policies.core.context import PolicyContext, RequestInfo
 from tokenweir_policies.core.conversation import Conversation, Message
 from tokenweir_policies.core.costs import Usage
+from tokenweir_policies.core.decision import ToolRound
 from tokenweir_policies.core.own_tools import continuing
-from tokenweir_policies.core.policy import PolicyContext, RequestInfo, ToolRound
 from tokenweir_policies.engine import chain, registry
 from tokenweir_policies.engine.savings import expected_usage
 

@@ -12,7 +12,8 @@ from multidict import CIMultiDict
 from tokenweir.http.errors import ApiError
 from tokenweir.pipeline.response_writer import ResponseWriter
 from tokenweir.telemetry.entry import Entry
-from tokenweir_policies.core.policy import DedupeRule, PolicyContext
+from tokenweir_policies.core.context import PolicyContext
+from tokenweir_policies.core.decision import DedupeRule
 from tokenweir_policies.core.store import Store
 
 # Suffixes of store keys. The key itself holds the finished answer.

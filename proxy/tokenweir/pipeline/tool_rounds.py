@@ -8,7 +8,7 @@ from tokenweir.http.errors import ApiError
 from tokenweir.pipeline.attempt import Attempt
 from tokenweir.pipeline.prompt import Prompt
 from tokenweir.telemetry.entry import Entry
-from tokenweir_policies.core.policy import OwnTool, ToolRound
+from tokenweir_policies.core.decision import OwnTool, ToolRound
 from tokenweir_policies.engine.own_tools import MAX_ROUNDS, calls_of
 
 

@@ -26,8 +26,8 @@ from tokenweir.pipeline.streaming import ClientStream
 from tokenweir.pipeline.tool_rounds import ToolRounds
 from tokenweir.upstreams.response import UpstreamResponse
 from tokenweir_policies.core.costs import Usage
+from tokenweir_policies.core.decision import Decision
 from tokenweir_policies.core.memo import offload_scan
-from tokenweir_policies.core.policy import Decision
 from tokenweir_policies.engine import chain, memory, registry, savings
 from tokenweir_policies.text.exact_json import is_json
 

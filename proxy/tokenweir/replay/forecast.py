@@ -10,9 +10,9 @@ from typing import Any
 from tokenweir.replay.log import Line, Recorded
 from tokenweir.replay.simulator import Simulator
 from tokenweir.reports.report import percent
+from tokenweir_policies.core.context import PolicyContext
 from tokenweir_policies.core.conversation import Choice, Message
 from tokenweir_policies.core.costs import NANOS_PER_USD
-from tokenweir_policies.core.policy import PolicyContext
 from tokenweir_policies.text.identifiers import identifiers
 from tokenweir_policies.text.user_message import standalone_question
 

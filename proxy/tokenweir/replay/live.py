@@ -22,8 +22,10 @@ from tokenweir.replay.log import Line
 from tokenweir.replay.simulator import Simulator
 from tokenweir.upstreams.model_client import PriceOnlyClient
 from tokenweir.upstreams.upstream import Upstream
+from tokenweir_policies.core.context import PolicyContext
 from tokenweir_policies.core.conversation import Choice, Conversation
-from tokenweir_policies.core.policy import PolicyContext, Settings, ToolRound
+from tokenweir_policies.core.decision import ToolRound
+from tokenweir_policies.core.settings import Settings
 from tokenweir_policies.engine import chain
 from tokenweir_policies.engine.own_tools import MAX_ROUNDS, calls_of
 

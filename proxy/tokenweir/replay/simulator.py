@@ -13,8 +13,8 @@ from tokenweir.replay.log import Line, Recorded
 from tokenweir.stores.embedded import EmbeddedStore
 from tokenweir.upstreams.model_client import PriceOnlyClient
 from tokenweir.upstreams.upstream import Upstream, Upstreams
+from tokenweir_policies.core.context import PolicyContext, RequestInfo
 from tokenweir_policies.core.costs import Usage
-from tokenweir_policies.core.policy import PolicyContext, RequestInfo
 from tokenweir_policies.core.records import prefix_digests
 from tokenweir_policies.engine import chain, memory, savings
 from tokenweir_policies.engine.cache_model import SimulatedCache

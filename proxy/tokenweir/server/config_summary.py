@@ -15,7 +15,8 @@ from tokenweir.reports.selection import select
 from tokenweir.upstreams.prices import lines_to_paste
 from tokenweir.upstreams.upstream import Upstreams
 from tokenweir.util.labels import some_of
-from tokenweir_policies.core.policy import AnyPolicy, Mode
+from tokenweir_policies.core.policy import AnyPolicy
+from tokenweir_policies.core.settings import Mode
 
 _MAX_KINDS_OF_APP = 4
 

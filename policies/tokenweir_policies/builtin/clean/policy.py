@@ -10,14 +10,17 @@ from pydantic import Field
 
 from tokenweir_policies.builtin.clean.tool_results import VERSION, compact, keep_fields
 from tokenweir_policies.builtin.clean.user_text import UserTextRules, tidy
+from tokenweir_policies.core.context import PolicyContext
 from tokenweir_policies.core.conversation import (
     Conversation,
     Message,
     ToolCall,
     tool_results,
 )
+from tokenweir_policies.core.decision import Decision
 from tokenweir_policies.core.memo import offload
-from tokenweir_policies.core.policy import Decision, Policy, PolicyContext, PolicySettings, Settings
+from tokenweir_policies.core.policy import Policy
+from tokenweir_policies.core.settings import PolicySettings, Settings
 from tokenweir_policies.text.identifiers import find_span
 from tokenweir_policies.text.tool_output import source_of
 

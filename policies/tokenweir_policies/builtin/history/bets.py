@@ -3,8 +3,9 @@
 from collections.abc import Awaitable, Callable
 
 from tokenweir_policies.builtin.history.draft import NAME, Draft
+from tokenweir_policies.core.context import PolicyContext
 from tokenweir_policies.core.costs import Usage
-from tokenweir_policies.core.policy import Bill, PolicyContext
+from tokenweir_policies.core.decision import Bill
 from tokenweir_policies.templates.scores import add_to_score, read_score
 
 _UNBILLED_SECONDS = 600

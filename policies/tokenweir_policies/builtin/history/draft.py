@@ -6,8 +6,8 @@ from tokenweir_policies.builtin.history.gaps import Gaps, decode_gaps
 from tokenweir_policies.builtin.history.layout import lay_out
 from tokenweir_policies.builtin.history.settings import HistorySettings
 from tokenweir_policies.builtin.history.state import Ends, State
+from tokenweir_policies.core.context import PolicyContext
 from tokenweir_policies.core.conversation import Conversation
-from tokenweir_policies.core.policy import PolicyContext
 from tokenweir_policies.core.records import store_key
 
 NAME = "history"

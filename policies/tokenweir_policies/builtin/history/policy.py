@@ -19,9 +19,11 @@ from tokenweir_policies.builtin.history.recall import (
 from tokenweir_policies.builtin.history.settings import HistorySettings
 from tokenweir_policies.builtin.history.state import State, decode_state
 from tokenweir_policies.builtin.history.tool import TOOL_NAME
+from tokenweir_policies.core.context import PolicyContext
 from tokenweir_policies.core.conversation import Conversation
+from tokenweir_policies.core.decision import Decision, OwnTool, ToolRound
 from tokenweir_policies.core.own_tools import tool_obstacle
-from tokenweir_policies.core.policy import Decision, OwnTool, Policy, PolicyContext, ToolRound
+from tokenweir_policies.core.policy import Policy
 from tokenweir_policies.text.times import DATE_OR_TIME
 
 

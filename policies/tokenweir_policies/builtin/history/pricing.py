@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from tokenweir_policies.builtin.history.settings import HistorySettings
 from tokenweir_policies.builtin.history.summary import TOKENS_PER_WORD, source_tokens
+from tokenweir_policies.core.context import PolicyContext
 from tokenweir_policies.core.conversation import Conversation, Message, starts_group, total_tokens
 from tokenweir_policies.core.costs import Usage
-from tokenweir_policies.core.policy import PolicyContext
 
 QUOTE_FRAME_TOKENS = 50
 _INSTRUCTION_TOKENS = 150

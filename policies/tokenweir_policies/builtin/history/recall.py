@@ -10,8 +10,8 @@ from tokenweir_policies.builtin.history.search import Query, query_of, search
 from tokenweir_policies.builtin.history.state import Recalled
 from tokenweir_policies.builtin.history.tool import Wanted, read_arguments
 from tokenweir_policies.core.conversation import total_tokens
+from tokenweir_policies.core.decision import ToolRound
 from tokenweir_policies.core.memo import offload
-from tokenweir_policies.core.policy import ToolRound
 from tokenweir_policies.core.records import prefix_digests, store_key
 from tokenweir_policies.core.store import Count
 from tokenweir_policies.core.tokens import count_tokens

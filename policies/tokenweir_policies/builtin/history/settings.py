@@ -1,6 +1,6 @@
 from pydantic import Field
 
-from tokenweir_policies.core.policy import PolicySettings
+from tokenweir_policies.core.settings import PolicySettings
 
 
 class HistorySettings(PolicySettings):

@@ -4,9 +4,9 @@ import re
 from collections.abc import Mapping
 
 from tokenweir_policies.builtin.history.quoting import as_text, full_text, quote_turn, wrap
+from tokenweir_policies.core.context import PolicyContext
 from tokenweir_policies.core.conversation import Message
 from tokenweir_policies.core.memo import offload
-from tokenweir_policies.core.policy import PolicyContext
 from tokenweir_policies.core.tokens import count_tokens
 from tokenweir_policies.text.identifiers import clip, identifiers, occurs_in
 

@@ -10,16 +10,12 @@ from pydantic import BeforeValidator
 
 from tokenweir_policies.builtin.json_guard.extraction import extract
 from tokenweir_policies.builtin.json_guard.schemas import schema_of
+from tokenweir_policies.core.context import PolicyContext
 from tokenweir_policies.core.conversation import Choice, Conversation, ToolCall
+from tokenweir_policies.core.decision import Decision, Refusal, Verdict
 from tokenweir_policies.core.memo import offload
-from tokenweir_policies.core.policy import (
-    Decision,
-    Policy,
-    PolicyContext,
-    PolicySettings,
-    Refusal,
-    Verdict,
-)
+from tokenweir_policies.core.policy import Policy
+from tokenweir_policies.core.settings import PolicySettings
 from tokenweir_policies.text.exact_json import is_json
 
 FAILURE_SECONDS = 60

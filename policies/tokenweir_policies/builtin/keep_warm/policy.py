@@ -6,10 +6,13 @@ from pydantic import Field
 
 from tokenweir_policies.builtin.keep_warm.pauses import Pauses, Terms
 from tokenweir_policies.builtin.keep_warm.pings import CachePings, LastRequest
+from tokenweir_policies.core.context import PolicyContext
 from tokenweir_policies.core.conversation import Conversation
 from tokenweir_policies.core.costs import ModelInfo, seconds_of
-from tokenweir_policies.core.policy import Bill, Decision, Policy, PolicyContext, PolicySettings
+from tokenweir_policies.core.decision import Bill, Decision
+from tokenweir_policies.core.policy import Policy
 from tokenweir_policies.core.records import encode, store_key
+from tokenweir_policies.core.settings import PolicySettings
 from tokenweir_policies.templates.identity import LEARNING_SECONDS
 
 

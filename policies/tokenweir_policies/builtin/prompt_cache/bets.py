@@ -10,8 +10,8 @@ from tokenweir_policies.builtin.prompt_cache.sightings import (
     TOOLS,
     Place,
 )
+from tokenweir_policies.core.context import PolicyContext
 from tokenweir_policies.core.costs import ModelInfo
-from tokenweir_policies.core.policy import PolicyContext
 from tokenweir_policies.templates.scores import Score
 
 _MAX_MARKERS = 4

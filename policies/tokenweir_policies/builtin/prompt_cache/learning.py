@@ -3,8 +3,9 @@
 from itertools import accumulate
 
 from tokenweir_policies.builtin.prompt_cache.sightings import held_key, was_sent_since
+from tokenweir_policies.core.context import PolicyContext
 from tokenweir_policies.core.costs import Usage
-from tokenweir_policies.core.policy import Bill, PolicyContext
+from tokenweir_policies.core.decision import Bill
 from tokenweir_policies.templates.identity import LEARNING_SECONDS
 from tokenweir_policies.templates.prefixes import Prefix
 from tokenweir_policies.templates.scores import add_to_score

@@ -13,8 +13,11 @@ from tokenweir_policies.builtin.prompt_cache.sightings import (
     find_places,
     record_sightings,
 )
-from tokenweir_policies.core.policy import Decision, Policy, PolicyContext, PolicySettings
+from tokenweir_policies.core.context import PolicyContext
+from tokenweir_policies.core.decision import Decision
+from tokenweir_policies.core.policy import Policy
 from tokenweir_policies.core.records import store_key
+from tokenweir_policies.core.settings import PolicySettings
 from tokenweir_policies.templates.identity import LEARNING_SECONDS, learning_keys
 from tokenweir_policies.templates.scores import read_score, score_keys
 

@@ -7,8 +7,8 @@ from itertools import islice
 import msgspec
 
 from tokenweir_policies.builtin.prompt_cache.odds import NEW_END
+from tokenweir_policies.core.context import PolicyContext
 from tokenweir_policies.core.conversation import Conversation, starts_group
-from tokenweir_policies.core.policy import PolicyContext
 from tokenweir_policies.core.records import earlier_ends, encode
 from tokenweir_policies.templates.lines import find_forks
 from tokenweir_policies.templates.prefixes import (

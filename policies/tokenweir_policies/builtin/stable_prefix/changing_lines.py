@@ -8,8 +8,8 @@ import msgspec
 
 from tokenweir_policies.builtin.stable_prefix.context import MAX_LINE_CHARS, is_quoted, stands_alone
 from tokenweir_policies.builtin.stable_prefix.moving import Piece
+from tokenweir_policies.core.context import PolicyContext
 from tokenweir_policies.core.conversation import Conversation
-from tokenweir_policies.core.policy import PolicyContext
 from tokenweir_policies.core.records import encode, store_key
 from tokenweir_policies.templates.identity import LEARNING_SECONDS
 

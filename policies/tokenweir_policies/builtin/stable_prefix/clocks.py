@@ -18,8 +18,8 @@ from tokenweir_policies.builtin.stable_prefix.context import (
     stands_alone,
 )
 from tokenweir_policies.builtin.stable_prefix.moving import Piece
+from tokenweir_policies.core.context import PolicyContext
 from tokenweir_policies.core.conversation import Conversation, Message
-from tokenweir_policies.core.policy import PolicyContext
 from tokenweir_policies.core.records import encode, store_key
 from tokenweir_policies.templates.identity import LEARNING_SECONDS
 from tokenweir_policies.text.times import DATE_OR_TIME, MAY_BE_TIME, Time, moments_in, read_time

@@ -7,7 +7,10 @@ import msgspec
 from tokenweir_policies.builtin.stable_prefix import changing_lines, clocks, tool_order
 from tokenweir_policies.builtin.stable_prefix.clocks import Reading
 from tokenweir_policies.builtin.stable_prefix.moving import Destination, Piece, move
-from tokenweir_policies.core.policy import Decision, Policy, PolicyContext, PolicySettings
+from tokenweir_policies.core.context import PolicyContext
+from tokenweir_policies.core.decision import Decision
+from tokenweir_policies.core.policy import Policy
+from tokenweir_policies.core.settings import PolicySettings
 
 _NAME = "stable_prefix"
 

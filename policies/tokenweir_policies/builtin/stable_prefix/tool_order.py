@@ -4,8 +4,8 @@ from array import array
 from collections import defaultdict
 from zlib import crc32
 
+from tokenweir_policies.core.context import PolicyContext
 from tokenweir_policies.core.conversation import Conversation
-from tokenweir_policies.core.policy import PolicyContext
 from tokenweir_policies.core.records import store_key
 from tokenweir_policies.templates.identity import LEARNING_SECONDS, tool_names
 

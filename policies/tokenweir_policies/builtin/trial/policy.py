@@ -8,10 +8,12 @@ import msgspec
 from tokenweir_policies.builtin.trial.sampling import NAME, Sampling
 from tokenweir_policies.builtin.trial.settings import Candidate, TrialSettings
 from tokenweir_policies.builtin.trial.tasks import find_task
+from tokenweir_policies.core.context import PolicyContext
 from tokenweir_policies.core.conversation import Conversation
+from tokenweir_policies.core.decision import Bill, Decision
 from tokenweir_policies.core.lab import Lab
 from tokenweir_policies.core.model_fit import move_obstacle
-from tokenweir_policies.core.policy import Bill, Decision, Policy, PolicyContext
+from tokenweir_policies.core.policy import Policy
 from tokenweir_policies.trials.board import Event
 from tokenweir_policies.trials.task import Outcome, Rules, Shape, Task, Traffic
 

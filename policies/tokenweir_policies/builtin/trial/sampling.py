@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from tokenweir_policies.builtin.trial import judge
 from tokenweir_policies.builtin.trial.comparing import value_of
 from tokenweir_policies.builtin.trial.settings import TrialSettings
+from tokenweir_policies.core.context import PolicyContext
 from tokenweir_policies.core.conversation import Choice, Conversation
 from tokenweir_policies.core.costs import NANOS_PER_USD, Usage
+from tokenweir_policies.core.decision import Bill
 from tokenweir_policies.core.lab import Lab, LabReply
-from tokenweir_policies.core.policy import Bill, PolicyContext
 from tokenweir_policies.core.store import Count
 from tokenweir_policies.core.tokens import count_tokens
 from tokenweir_policies.trials.board import Event

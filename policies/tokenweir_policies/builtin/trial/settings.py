@@ -2,7 +2,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from tokenweir_policies.core.policy import PolicySettings, Settings
+from tokenweir_policies.core.settings import PolicySettings, Settings
 from tokenweir_policies.core.traits import Effort
 
 

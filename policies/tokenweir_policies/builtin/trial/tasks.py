@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tokenweir_policies.core.policy import PolicyContext
+from tokenweir_policies.core.context import PolicyContext
 from tokenweir_policies.core.records import encode, store_key
 from tokenweir_policies.templates.identity import tool_definitions
 from tokenweir_policies.templates.wording import Wording

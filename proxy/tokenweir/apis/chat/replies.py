@@ -16,7 +16,7 @@ from tokenweir.apis.replies import ReplyDialect, with_earlier_usage
 from tokenweir.apis.values import parse
 from tokenweir_policies.core.conversation import Choice, Conversation
 from tokenweir_policies.core.costs import Usage
-from tokenweir_policies.core.policy import OwnTool
+from tokenweir_policies.core.decision import OwnTool
 
 _FINISHED = ("stop", "eos", "tool_calls", "function_call", "end_turn", None)
 

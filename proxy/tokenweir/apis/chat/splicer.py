@@ -4,7 +4,7 @@ from tokenweir.apis.message_content import read_content
 from tokenweir.apis.splicer import Event, Json, Kind, StreamSplicer
 from tokenweir.apis.usage import add_usage
 from tokenweir.apis.values import mapping, typed
-from tokenweir_policies.core.policy import OwnTool
+from tokenweir_policies.core.decision import OwnTool
 
 
 class ChatSplicer(StreamSplicer):

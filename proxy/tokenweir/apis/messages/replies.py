@@ -13,7 +13,7 @@ from tokenweir.apis.raw_json import decode_leniently, encode, join_body
 from tokenweir.apis.replies import ReplyDialect, with_earlier_usage
 from tokenweir.apis.values import parse
 from tokenweir_policies.core.conversation import Choice, Conversation
-from tokenweir_policies.core.policy import OwnTool
+from tokenweir_policies.core.decision import OwnTool
 
 _ENDS: dict[Any, Any] = {
     "end_turn": "finished",

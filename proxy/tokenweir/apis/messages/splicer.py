@@ -3,7 +3,7 @@
 from tokenweir.apis.splicer import Event, Json, Kind, StreamSplicer
 from tokenweir.apis.usage import add_usage
 from tokenweir.apis.values import mapping, typed
-from tokenweir_policies.core.policy import OwnTool
+from tokenweir_policies.core.decision import OwnTool
 
 _ENDINGS = ("message_delta", "message_stop", "error")
 _THINKING = ("thinking", "redacted_thinking")

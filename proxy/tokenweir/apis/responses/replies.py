@@ -16,7 +16,7 @@ from tokenweir.apis.responses.splicer import ResponsesSplicer, without_tool
 from tokenweir.apis.responses.streams import ResponsesStream, from_events, to_events
 from tokenweir.apis.values import parse
 from tokenweir_policies.core.conversation import Choice, Conversation
-from tokenweir_policies.core.policy import OwnTool
+from tokenweir_policies.core.decision import OwnTool
 
 # A response repeats these from its request.
 _ECHOED: dict[str, Any] = {

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from tokenweir.apis.splicer import Event, Json, Kind, StreamSplicer
 from tokenweir.apis.usage import add_usage
 from tokenweir.apis.values import mapping, typed
-from tokenweir_policies.core.policy import OwnTool
+from tokenweir_policies.core.decision import OwnTool
 
 _OPENINGS = ("response.queued", "response.created", "response.in_progress")
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed", "error")

@@ -15,7 +15,7 @@ from tests.support.messages import (
     user,
 )
 from tests.support.rig import SUMMARY, Rig
-from tokenweir_policies.core.policy import ToolRound
+from tokenweir_policies.core.decision import ToolRound
 
 DOG = "A good name for the greyhound is Biscuit."
 SIGNED = {"reasoning_details": [{"type": "reasoning.text", "text": "hm", "signature": "c2ln"}]}

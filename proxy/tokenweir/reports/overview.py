@@ -7,8 +7,10 @@ Amounts are in the configured currency, and null where no call behind them has a
 from collections import Counter
 from collections.abc import Collection
 from datetime import date, timedelta
+from itertools import islice
 
 from tokenweir.config.model import Config
+from tokenweir.http.tags import TAG_NAME
 from tokenweir.ledger.columns import TAG_PREFIX
 from tokenweir.ledger.days import day_of, start_of
 from tokenweir.reports.breakdowns import MAX_ROWS, breakdown, savings_by_policy
@@ -16,7 +18,7 @@ from tokenweir.reports.calls import shown_call
 from tokenweir.reports.cost_changes import day_before
 from tokenweir.reports.day_change import day_change
 from tokenweir.reports.figures import figures
-from tokenweir.reports.overview_queries import OverviewQueries
+from tokenweir.reports.overview_queries import MAX_RESOLVED_ALERTS, OverviewQueries
 from tokenweir.reports.queries import Row
 from tokenweir.reports.report import holdouts
 from tokenweir.reports.selection import FILTERS, WITH_USER, Selection
@@ -47,7 +49,7 @@ def overview(
     if selection.filters.keys() <= WITH_USER:
         tables["user"] = queries.people(selection, ["user"], MAX_ROWS)
         tables["upstream"] = queries.totals(selection, ["upstream"])
-    tags = [TAG_PREFIX + name for name in queries.tag_names(selection)]
+    tags = _tags(queries, selection, by)
     groupings = [*tables, *tags]
     tables |= {tag: queries.totals(selection, [tag]) for tag in tags if tag in by}
     breakdowns = {name: breakdown(rows, name, totals) for name, rows in tables.items()}
@@ -58,6 +60,10 @@ def overview(
     unpriced = sorted(r["model"] for r in tables["model"] if r["unpriced"] and r["input_tokens"])
     period = start_of(selection.first, zone), start_of(selection.last + timedelta(1), zone)
     compared = min(compared, today) if compared else min(selection.last, day_before(today))
+    apps = _apps_in_view(config, selection, tables["app"])
+    owners = None if apps is None else _owners_in_view(config, selection, apps, tables["team"])
+    alerts = queries.alerts_of(apps, *period)
+    listed = sum(alert["resolved"] is None for alert in alerts) + MAX_RESOLVED_ALERTS
     return {
         "from": selection.first,
         "to": selection.last,
@@ -77,12 +83,18 @@ def overview(
         "holdout": holdouts(queries, selection),
         "trials": trial_rows(queries.tasks(), config, selection.filters),
         "month": month_so_far(queries, selection, now),
-        "budgets": budgets(queries, today),
+        "budgets": [
+            row
+            for row in budgets(queries, today)
+            if owners is None or (row["owner"], row["name"]) in owners
+        ],
         "change": day_change(queries, selection, compared, now),
         "costliest": [
             shown_call(row, config.currency) for row in queries.costliest(selection, _COSTLIEST)
         ],
-        "alerts": queries.alerts_of(_apps_in_view(config, selection, tables["app"]), *period),
+        "alerts": alerts[:listed],
+        "has_older_alerts": len(alerts) > listed,
+        "apps_in_view": None if apps is None else sorted(apps),
         "unpriced": {
             "calls": totals["unpriced"],
             "models": unpriced,
@@ -90,6 +102,27 @@ def overview(
         },
         "lost_rows": totals["lost_rows"],
     }
+
+
+def _tags(queries: OverviewQueries, selection: Selection, by: Collection[str]) -> list[str]:
+    """A tag that is asked for stays, even in a period in which no request had it."""
+    names = set(queries.tag_names(selection))
+    if selection.filters.keys() <= WITH_USER:
+        asked = (each.removeprefix(TAG_PREFIX) for each in by if each.startswith(TAG_PREFIX))
+        names.update(islice(filter(TAG_NAME.fullmatch, asked), 1))
+    return [TAG_PREFIX + name for name in sorted(names)]
+
+
+def _owners_in_view(
+    config: Config, selection: Selection, apps: set[str], by_team: list[Row]
+) -> set[tuple[str, str]]:
+    """Whose budgets the selected spend counts against."""
+    teams = {row["team"] for row in by_team}
+    if "team" in selection.filters:
+        teams.add(selection.filters["team"])
+    else:
+        teams |= {app.team for name, app in config.apps.items() if name in apps}
+    return {("app", name) for name in apps} | {("team", name) for name in teams}
 
 
 def _apps_in_view(config: Config, selection: Selection, by_app: list[Row]) -> set[str] | None:

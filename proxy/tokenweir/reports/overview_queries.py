@@ -17,7 +17,8 @@ class OverviewQueries(Queries):
     def alerts_of(self, apps: Collection[str] | None, start: float, end: float) -> list[Row]:
         """Every open alert, the gravest first, and then the period's latest resolved ones.
 
-        An alert with no app is about the proxy itself, so it concerns every app.
+        An alert with no app is about the proxy itself, so it concerns every app. One more resolved
+        alert is read than is shown, to tell whether any are left out.
         """
         table = tables.alerts
         latest = sa.select(table).order_by(table.c.started.desc())
@@ -28,4 +29,4 @@ class OverviewQueries(Queries):
             key=lambda row: (row["severity"] != "critical", row["severity"] == "notice")
         )
         resolved = latest.where(table.c.started < end, table.c.resolved >= start)
-        return still_open + self._all(resolved.limit(MAX_RESOLVED_ALERTS))
+        return still_open + self._all(resolved.limit(MAX_RESOLVED_ALERTS + 1))

@@ -122,10 +122,10 @@ class Admin:
 
             return overview(queries, selection, now, compared, by)
 
-        services, app = self._services(), selection.filters.get("app")
-        apps = [app] if app else {*services.config.apps, services.config.default_app}
-        stopped = await stopped_bets(services.store, sorted(apps))
-        shown = await self._read(read)
+        services, shown = self._services(), await self._read(read)
+        if (apps := shown["apps_in_view"]) is None:
+            apps = sorted({*services.config.apps, services.config.default_app})
+        stopped = await stopped_bets(services.store, apps)
         problems = services.health.problems.copy()
         behind = [problems[part] for part in _LEDGER_PARTS if part in problems]
         return _json(shown | {"notice": self._notice, "stopped_bets": stopped, "behind": behind})

@@ -159,3 +159,26 @@ def test_open_alerts_come_first_and_follow_the_filter(books):
     assert first_ids() == ["disk", "bot", "old", "past"]
     for filters in ({"team": "care"}, {"app": "bot"}, {"model": "cheap"}):
         assert first_ids(**filters) == ["disk", "bot"]
+
+
+def test_budgets_follow_the_filter(books):
+    budget = {"budget": {"monthly_usd": 10}}
+    apps = {"shop": {"team": "web", **budget}, "bot": {"team": "care", **budget}}
+    books.configure(apps=apps, teams={"web": budget, "care": budget})
+    books.add(entry(team="web"))
+
+    def owners(**filters):
+        return {row["name"] for row in view(books, **filters)["budgets"]}
+
+    assert owners() == {"shop", "web", "bot", "care"}
+    assert owners(team="web") == owners(model="strong") == {"shop", "web"}
+    assert owners(team="care") == owners(app="bot") == {"bot", "care"}
+    assert owners(team="nobody") == set()
+
+
+def test_a_tag_that_is_asked_for_stays_in_a_period_without_it(books):
+    books.add(entry(NOON - 40 * DAY, tags={"customer": "acme"}), entry(usd=2))
+    shown = view(books, by=["tag:", "tag:customer"])
+    assert [name for name in shown["groupings"] if "tag" in name] == ["tag:customer"]
+    assert [(row["name"], row["cost"]) for row in shown["breakdowns"]["tag:customer"]] == [("", 2)]
+    assert "tag:customer" not in view(books, by=["tag:customer"], model="strong")["groupings"]

@@ -194,3 +194,59 @@ async def test_an_open_alert_is_at_the_top_of_its_own_apps_page(page, proxy):
     await expect(page.locator("#open-alerts").get_by_text("Spend ran away.")).to_be_in_viewport()
     await page.get_by_role("button", name="care").click()
     await expect(page.locator("#open-alerts")).to_be_hidden()
+
+
+@pytest.mark.parametrize(("resolved", "notes"), [(50, 0), (51, 1)])
+async def test_alerts_that_are_left_out_are_mentioned(page, proxy, resolved, notes):
+    alert = {"kind": "k", "severity": "critical", "app": "shop", "started": NOON, "summary": "Up."}
+    rows = [alert | {"id": str(n), "resolved": NOON if n else None} for n in range(resolved + 1)]
+    with proxy.services.ledger.database().connect() as connection:
+        connection.execute(tables.alerts.insert(), rows)
+    await visit(page, proxy, "", entry())
+    await expect(page.locator("#alerts .badge")).to_have_count(51)
+    await expect(page.get_by_text("Older resolved alerts")).to_have_count(notes)
+
+
+async def test_stopped_bets_follow_the_filter(proxy, monkeypatch):
+    async def every_app(_, apps):
+        return list(apps)
+
+    monkeypatch.setattr("tokenweir.server.admin.stopped_bets", every_app)
+    proxy.services.ledger(entry(team="web"))
+    proxy.services.ledger(entry(app="bot", team="care"))
+    answer = await proxy.client.get("/api/overview?team=care")
+    assert (await answer.json())["stopped_bets"] == ["bot"]
+
+
+async def test_less_than_a_yen_is_not_zero(page, start_proxy, clock):
+    proxy = await start_proxy(clock=clock, currency={"code": "JPY", "per_usd": 150})
+    await visit(page, proxy, "", entry(usd=0.002))
+    await expect(page.locator("#breakdown td.amount")).to_have_text("¥0.3")
+
+
+async def test_names_can_be_told_from_labels_and_from_each_other(page, proxy):
+    teams = [None, "(none)", "Total", "a b", "a  b", "a b "]
+    await visit(page, proxy, "", *(entry(usd=9 - n, team=team) for n, team in enumerate(teams)))
+    for width in (1280, 390):
+        await page.set_viewport_size({"width": width, "height": 800})
+        names = await page.locator("#breakdown td.name").all_inner_texts()
+        assert names == ["(none)", '"(none)"', '"Total"', "a b", "a  b", '"a b "', "Total"]
+
+
+@pytest.mark.parametrize("typed", ["  ", ".", ".."])
+async def test_looking_up_no_id_books_no_request(page, proxy, typed):
+    await visit(page, proxy, "", entry())
+    await page.fill("#request-id", typed)
+    await page.press("#request-id", "Enter")
+    await expect(page.locator("#request")).to_contain_text("Paste the x-tokenweir-request-id")
+    await page.reload()
+    await expect(page.locator("#figures").get_by_text("1 request", exact=True)).to_be_visible()
+
+
+async def test_choosing_the_open_tab_again_is_no_step_of_history(page, proxy):
+    await visit(page, proxy, "", entry())
+    steps = await page.evaluate("history.length")
+    for _ in range(3):
+        await page.get_by_role("tab", name="By app").click()
+        await expect(page.locator("#panels")).to_have_attribute("aria-busy", "false")
+    assert await page.evaluate("history.length") == steps + 1

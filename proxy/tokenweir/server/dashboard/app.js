@@ -34,7 +34,8 @@ function go(changes, replaces = false) {
     if (value === null) query.delete(name);
     else query.set(name, value);
   }
-  history[replaces ? "replaceState" : "pushState"](null, "", `?${query}`);
+  const isSameView = `?${query}` === location.search; // Back should never seem to do nothing
+  history[replaces || isSameView ? "replaceState" : "pushState"](null, "", `?${query}`);
   navigated();
 }
 

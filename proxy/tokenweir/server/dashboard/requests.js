@@ -17,6 +17,8 @@ export function costliest({ costliest, currency, timezone }, onRequest) {
 
 export async function openRequest(id, timezone) {
   try {
+    // A URL drops such a segment, and the proxy would book what is left as a request of an app's.
+    if (/^\.{0,2}$/.test(id)) throw new Error("Paste the x-tokenweir-request-id of a reply.");
     const { calls } = await read(`requests/${encodeURIComponent(id)}`);
     show("request-body", calls.flatMap((row) => call(row, timezone)));
   } catch (error) {

@@ -26,7 +26,7 @@ export function figures({ totals, currency }) {
     figure("Vendor cache hits", percent(totals.cache_hit_percent), "of input tokens"));
 }
 
-export function month({ month, budgets, currency }) {
+export function month({ month, budgets, apps_in_view, currency }) {
   const money = moneyIn(currency);
   function budget({ owner, name, period, spent, limit, used_percent }) {
     const used = (used_percent ?? 100) / 100;
@@ -43,7 +43,7 @@ export function month({ month, budgets, currency }) {
       ? "A forecast needs one whole day of priced traffic."
       : `Forecast: ${money(month.forecast)}, at the pace of ${plural(month.whole_days, "whole day")}.`),
     element("h3", "", "Budgets"),
-    budgets.length ? budgets.map(budget) : text("quiet", "None is set."));
+    budgets.length ? budgets.map(budget) : text("quiet", apps_in_view ? "None applies to this filter." : "None is set."));
 }
 
 export function change({ change, currency }) {

@@ -48,7 +48,7 @@ export function welcome(data) {
   ]);
 }
 
-export function alerts({ alerts, timezone }) {
+export function alerts({ alerts, has_older_alerts, timezone }) {
   const moment = momentIn(timezone), open = alerts.filter((alert) => alert.resolved === null);
   const badge = ({ severity, resolved }) =>
     element("span", `badge ${resolved ? "quiet" : severity}`, `${severity}, ${resolved ? "resolved" : "open"}`);
@@ -60,5 +60,6 @@ export function alerts({ alerts, timezone }) {
   show("open-alerts",
     open.slice(0, MAX_ALERTS_AT_TOP).map(banner),
     more > 0 && element("div", "problem", `${plural(more, "more open alert is", "more open alerts are")} under Alerts, below.`));
-  show("alerts", alerts.length ? alerts.map(item) : text("quiet", "None in this period."));
+  show("alerts", alerts.length ? alerts.map(item) : text("quiet", "None in this period."),
+    has_older_alerts && text("item warning", "Older resolved alerts are left out. Choose a shorter period to see them."));
 }

@@ -45,8 +45,8 @@ def select(given: Mapping[str, str | None], today: date) -> Selection:
         end = read_date(last, "to") if last else today
         start = read_date(first, "from") if first else end.replace(day=1)
         if (days := given.get("days")) and not first:
-            if not re.fullmatch("[0-9]{1,4}", days):
-                raise SelectionError("write `days` as a number, such as 30")
+            if not re.fullmatch("[0-9]{1,4}", days) or not 0 < int(days) <= _MAX_DAYS:
+                raise SelectionError(f"write `days` as a number from 1 to {_MAX_DAYS:,}")
             start = end - timedelta(int(days) - 1)
     if not 0 <= (end - start).days < _MAX_DAYS:
         raise SelectionError("`from` must be on or before `to`, by ten years at most")

@@ -152,3 +152,9 @@ async def test_the_dashboard_lists_people_as_text(page, proxy):
     await sign_in(page, str(proxy.client.make_url("/dashboard")), proxy.admin_token)
     await page.get_by_role("tab", name="By user").click()
     await expect(page.locator("#breakdown td").first).to_have_text("<b>u1</b>")
+
+
+@pytest.mark.parametrize("days", ["0", "9999", "week"])
+async def test_a_bad_number_of_days_is_named(proxy, days):
+    response = await proxy.client.get(f"/api/overview?days={days}")
+    assert "`days` as a number from 1" in (await response.json())["error"]["message"]

@@ -1,5 +1,6 @@
 """The `tokenweir reconcile` command."""
 
+import sys
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -28,7 +29,7 @@ def reconcile(
     from tokenweir.reports.selection import SelectionError
 
     try:
-        costs = read_costs(file.read_bytes())
+        costs = read_costs(sys.stdin.buffer.read() if str(file) == "-" else file.read_bytes())
     except OSError as error:
         fail(f"cannot read {file}: {error.strerror}")
     except CostFileError as error:

@@ -9,7 +9,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from tokenweir.replay.forecast import intents_to_paste
-from tokenweir.reports.formats import lines_of
+from tokenweir.reports.formats import UNPRICED, lines_of
 from tokenweir.upstreams.prices import lines_to_paste
 from tokenweir.util.labels import label
 
@@ -19,7 +19,7 @@ _FIGURES = {
     "Requests": "{requests:,}",
     "Going direct": "{baseline_usd}",
     "Through the proxy": "{cost_usd}",
-    "Saved": "{saved_usd} ({saved_percent}%)",
+    "Saved": "{saved}",
     "Needed values kept": "{values_kept:,} of {values:,}",
     "Replies that a cap would cut": "{cut_off:,}",
     "Requests left out as unpriced": "{unpriced:,}",
@@ -70,10 +70,7 @@ def as_html(results: Results) -> bytes:
 
 def _rows(results: Results) -> Iterator[list[str]]:
     yield ["", *(result["config"] for result in results)]
-    totals = [
-        _in_dollars(r["totals"]) | {"saved_percent": r["totals"]["saved_percent"] or 0}
-        for r in results
-    ]
+    totals = [_shown(result["totals"]) for result in results]
     shares = [{row["policy"]: _share(row) for row in result["rows"]} for result in results]
     for title, form in _FIGURES.items():
         yield [title, *(form.format(**each) for each in totals)]
@@ -81,6 +78,13 @@ def _rows(results: Results) -> Iterator[list[str]]:
             dict.fromkeys(name for each in shares for name in each) if title == "Saved" else ()
         ):
             yield [f"  by {name}", *(s.get(name, "") for s in shares)]
+
+
+def _shown(totals: dict[str, Any]) -> dict[str, Any]:
+    if totals["unpriced"] and not (totals["baseline_usd"] or totals["cost_usd"]):
+        return totals | dict.fromkeys(("baseline_usd", "cost_usd", "saved"), UNPRICED)
+    shown = _in_dollars(totals)
+    return shown | {"saved": f"{shown['saved_usd']} ({totals['saved_percent'] or 0}%)"}
 
 
 def _in_dollars(row: dict[str, Any]) -> dict[str, Any]:

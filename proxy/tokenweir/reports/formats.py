@@ -18,6 +18,7 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 _NOT_IN_TABLES = ("estimated", "lost_rows")
 _IN_TABLES_IF_ANY = ("shadow_", "unpriced")
 _AMOUNTS = ("cost_", "baseline_", "saved_", "shadow_saved_")
+_NO_NAME = "(none)"
 UNPRICED = "unpriced"
 
 
@@ -137,4 +138,6 @@ def _table_cell(name: str, value: Any) -> str:
         return f"{value:z,.{1 if name.endswith('percent') else 2 if abs(value) >= 1 else 6}f}"
     if isinstance(value, int):
         return f"{value:,}"
-    return "" if value is None else value or "(none)"
+    if value == _NO_NAME:  # a caller's name, which must not pass for the lack of one
+        return f'"{value}"'
+    return "" if value is None else value or _NO_NAME

@@ -19,7 +19,8 @@ _MAX_AMOUNT = 10**12
 _TOKENS_PER_UNIT = {"tokens": 1, "1000_tokens": 1000}
 # As in `gpt-4o-2024-08-06, input`, perhaps after a prefix such as `batch api | `.
 _MODEL_IN_LINE_ITEM = re.compile(r"(?:.*\| *)?([^\s,|]+)(?: [a-z ]+)?, .+")
-_SPACE = re.compile(r"[\s\ufeff]*")
+# What may lie between pages: space, and the headers that `curl -i` saves.
+_SPACE = re.compile(r"(?:[\s\ufeff]|HTTP/[\d.]+ \d{3}.*\n(?:[\w-]+:.*\n)*)*")
 
 
 class CostFileError(ValueError):
@@ -78,9 +79,12 @@ def _pages(content: bytes) -> Iterator[dict[str, Any]]:
     for page in values:
         if isinstance(page, dict) and page.get("error"):
             raise CostFileError("it holds an error from the vendor; both APIs need an admin key")
-        if not (isinstance(page, dict) and isinstance(page.get("data"), list)):
+        if isinstance(page, dict) and page.keys() & {"start_time", "starting_at"}:
+            yield {"data": [page]}  # a script that follows `next_page` often keeps only these
+        elif isinstance(page, dict) and isinstance(page.get("data"), list):
+            yield page
+        else:
             raise CostFileError(f"a page has no `data` list; {_EXPECTED}")
-        yield page
 
 
 def _read_pages(pages: list[dict[str, Any]]) -> VendorCosts:

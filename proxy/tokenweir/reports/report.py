@@ -43,7 +43,7 @@ def build_report(queries: Queries, selection: Selection, by: Sequence[str]) -> R
         "totals": shown(totals, currency),
         "rows": [{name: row[name] for name in columns} | shown(row, currency) for row in rows],
         "holdout": holdouts(queries, selection),
-        "notes": _notes(totals, by),
+        "notes": [*_notes(totals, by), *_nothing_found(totals, rows, by)],
     }
 
 
@@ -119,3 +119,14 @@ def _notes(totals: Row, by: Sequence[str]) -> list[str]:
     if "session" in by:
         found.append(f"At most {MAX_SESSIONS:,} sessions are listed, from the rows still kept.")
     return found
+
+
+def _nothing_found(totals: Row, rows: list[Row], by: Sequence[str]) -> list[str]:
+    """A mistyped name gives a report that looks like a finding."""
+    if not (totals["requests"] or rows):
+        return ["No call matches these dates and filters."]
+    return [
+        f"No call in this report has the tag `{name.removeprefix('tag:')}`. Case matters."
+        for name in by
+        if name.startswith("tag:") and not any(row[name] for row in rows)
+    ]

@@ -172,3 +172,17 @@ def test_anthropics_analytics_entries_are_read():
 def test_another_shape_gets_a_clear_error(content, message):
     with pytest.raises(CostFileError, match=message):
         read_costs(content if isinstance(content, bytes) else json.dumps(content).encode())
+
+
+def test_files_as_curl_and_scripts_save_them():
+    page = openai([cost("m, input", 1)], [cost("m, input", 2)])
+    plain = json.dumps(page)
+    headers = "HTTP/1.1 200 Connection established\r\n\r\nHTTP/2 200 \r\nx-id: {1}\r\n\r\n"
+    for text in (headers + plain, (headers + plain) * 2, json.dumps(page["data"])):
+        assert read_costs(text.encode()).lines == read_costs(plain.encode()).lines
+
+
+def test_a_dash_reads_standard_input(books):
+    books.add(call())
+    page = json.dumps(openai([cost("m, input", 1)]))
+    assert "agrees" in run(books, "reconcile", "-", input=page, upstreams=UPSTREAMS).stdout

@@ -4,7 +4,7 @@ import io
 
 import pytest
 
-from tokenweir.reports.formats import as_csv, as_table
+from tokenweir.reports.formats import as_csv, as_table, rows_as_table
 
 
 def report_of(name):
@@ -28,3 +28,8 @@ def test_no_cell_runs_as_a_formula(name):
 
 def test_a_table_shows_markup_as_text():
     assert "[bold]x[/bold]" in as_table(report_of("[bold]x[/bold]"), "Spend").decode()
+
+
+def test_a_name_cannot_pass_for_the_lack_of_one():
+    rows = [{"customer": ""}, {"customer": "(none)"}]
+    assert rows_as_table(rows, ["customer"]).split() == [b"customer", b"(none)", b'"(none)"']

@@ -123,3 +123,11 @@ def test_labels_are_bounded_and_key_holders_are_always_kept(books, monkeypatch):
     assert rows == [("u1", 5), ("(other)", 2), ("a", 1)]
     with pytest.raises(SelectionError, match="not kept by model"):
         books.report("user", "model")
+
+
+def test_a_report_says_when_a_name_matches_nothing(books):
+    assert books.report("app")["notes"] == ["No call matches these dates and filters."]
+    books.add(entry())
+    assert books.report("app")["notes"] == []
+    [note] = books.report("tag:Customer")["notes"]
+    assert "has the tag `Customer`" in note

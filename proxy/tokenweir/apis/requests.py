@@ -5,6 +5,7 @@ import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from itertools import takewhile
+from operator import attrgetter
 from typing import Any, ClassVar, cast
 
 from msgspec import Raw
@@ -246,8 +247,8 @@ class RequestDialect(ABC):
         return self.mark_tools(fewer) if has_lost_marker else fewer
 
     def manages_itself(self, prompt: Conversation) -> bool:
-        marks_history = any(each.marks and each.role != "system" for each in prompt.messages)
-        return bool(prompt.preamble.tools) and marks_history
+        marked = filter(attrgetter("marks"), prompt.messages)
+        return bool(prompt.preamble.tools) and any(each.role != "system" for each in marked)
 
     def with_lifetime(self, prompt: Conversation, lifetime: str) -> Conversation:
         names = [name for name in ("tools", "cache_control") if name in prompt.fields]

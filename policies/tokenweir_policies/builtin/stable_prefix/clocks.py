@@ -70,6 +70,8 @@ def dated_lines(prompt: Conversation) -> dict[int, Dated]:
         if (lines := message.derived.get(dated_lines)) is None:
             lines = message.derived[dated_lines] = list(_scan(message))
         found += [(form, Dated(piece._replace(message=at), time)) for form, piece, time in lines]
+    if not found:
+        return {}
     uses = Counter(form for form, _ in found)
     single = [(form, dated) for form, dated in found if uses[form] == 1]
     half = _MAX_LINES // 2

@@ -19,7 +19,8 @@ from tokenweir.apis.cache_markers import (
     with_marks,
 )
 from tokenweir.apis.raw_json import JSON_ERRORS, encode, read_field, split_array, split_object
-from tokenweir.apis.values import mapping, parse, parse_any_number, typed
+from tokenweir.apis.request_fields import read_tool, set_field
+from tokenweir.apis.values import mapping, parse, parse_any_number
 from tokenweir.http.errors import bad_request
 from tokenweir.vendors.profiles import Profile
 from tokenweir_policies.core.conversation import (
@@ -33,7 +34,6 @@ from tokenweir_policies.core.conversation import (
 )
 from tokenweir_policies.core.memo import Memo, offload, offload_scan
 from tokenweir_policies.core.tokens import count_tokens
-from tokenweir_policies.core.traits import ModelTraits
 
 MAX_MESSAGES = 50_000
 MAX_MODEL_CHARS = 256
@@ -223,7 +223,7 @@ class RequestDialect(ABC):
         for name in _TOOL_LISTS:
             if len(listed := read_field(prompt.fields, name, list[Raw]) or []) == len(order):
                 fields = {**prompt.fields, name: Raw(encode([listed[at] for at in order]))}
-                return dataclasses.replace(prompt, fields=fields, preamble=self._preamble(fields))
+                return self._with_fields(prompt, fields)
         return prompt
 
     def with_effort(self, message: Message, effort: str) -> Message:
@@ -242,7 +242,7 @@ class RequestDialect(ABC):
                 fields.pop(name, None)
         if not names:
             fields = {name: raw for name, raw in fields.items() if name not in _NEED_TOOLS}
-        fewer = dataclasses.replace(prompt, fields=fields, preamble=self._preamble(fields))
+        fewer = self._with_fields(prompt, fields)
         has_lost_marker = prompt.preamble.marks_tools and not fewer.preamble.marks_tools
         return self.mark_tools(fewer) if has_lost_marker else fewer
 
@@ -274,7 +274,7 @@ class RequestDialect(ABC):
     def add_tool(self, prompt: Conversation, function: Mapping[str, Any]) -> Conversation:
         listed = read_field(prompt.fields, "tools", list[Raw]) or []
         fields = {**prompt.fields, "tools": Raw(encode([*listed, self._function_tool(function)]))}
-        return dataclasses.replace(prompt, fields=fields, preamble=self._preamble(fields))
+        return self._with_fields(prompt, fields)
 
     def _marked(self, message: Message, marks: Marks) -> Message | None:
         if marks.as_breakpoints and message.role == "assistant":
@@ -290,6 +290,9 @@ class RequestDialect(ABC):
 
     def _parts(self, fields: Mapping[str, Raw]) -> list[dict[str, Raw]]:
         return read_field(fields, self._text_field(fields), list[dict[str, Raw]]) or []
+
+    def _with_fields(self, prompt: Conversation, fields: Mapping[str, Raw]) -> Conversation:
+        return dataclasses.replace(prompt, fields=fields, preamble=self._preamble(fields))
 
     def _with_content(self, fields: dict[str, Raw], content: object) -> Message:
         return self._message(encode({**fields, self._text_field(fields): content}))
@@ -360,61 +363,3 @@ class RequestDialect(ABC):
             directs_cache="cache_control" in fields or "prompt_cache_options" in fields,
             lifetime=next(filter(None, map(lifetime_in, asked)), ""),
         )
-
-
-def read_tool(raw: Raw) -> Tool:
-    fields = split_object(raw) if bytes(raw).startswith(b"{") else {}
-    is_function = read_field(fields, "type", str) in ("function", None)
-    inner = read_field(fields, "function" if is_function else "custom", dict[str, Raw]) or fields
-    schema = (
-        bytes(inner.get("parameters") or inner.get("input_schema") or b"{}")
-        if is_function
-        else None
-    )
-    is_clients = is_function or read_field(fields, "type", str) == "custom"
-    name = read_field(inner, "name", str) or "" if is_clients else ""
-    return Tool(name, schema, bool(read_field(fields, "defer_loading", bool)))
-
-
-def shared_options(values: dict[str, Any], output_format: dict[str, Any]) -> Options:
-    """The options that have the same format in both APIs."""
-    choice = values.get("tool_choice", values.get("function_call", "auto"))
-    allowed = mapping(mapping(choice).get("allowed_tools", choice))
-    mode = allowed.get("mode", "required") if isinstance(choice, dict) else choice
-    named = [mapping(each) for each in typed(allowed.get("tools"), list) or [choice]]
-    names = [
-        mapping(each.get("function") or each.get("custom") or each).get("name") for each in named
-    ]
-    schema = mapping(output_format.get("json_schema", output_format)).get("schema")
-    temperature = values.get("temperature")
-    return Options(
-        has_stop=bool(values.get("stop")),
-        service_tier=typed(values.get("service_tier"), str),
-        has_side_effects=values.get("store") is True or bool(values.get("mcp_servers")),
-        is_stream=values.get("stream") is True,
-        temperature=temperature if type(temperature) in (int, float) else None,
-        effort=typed(mapping(values.get("reasoning")).get("effort"), str),
-        needs_model=output_format.get("type") not in (None, "text", "json_object", "json_schema"),
-        wants_json=output_format.get("type") in ("json_object", "json_schema"),
-        schema=encode(schema) if isinstance(schema, dict) else None,
-        tool_choice=mode if mode in ("auto", "none") else "required",
-        named_tools=tuple(name for name in names if isinstance(name, str)),
-    )
-
-
-def own_call_effort(traits: ModelTraits) -> str | None:
-    """The effort for the proxy's own calls, whose cap a model could otherwise spend on thinking."""
-    return traits.nearest_effort("low") if traits.efforts and traits.thinks_at(None) else None
-
-
-def set_field(fields: dict[str, Any], path: str, value: object) -> None:
-    """Sets a field such as `reasoning.effort`. None removes it."""
-    name, _, inner_name = path.partition(".")
-    if inner_name:
-        inner: dict[str, Any] = read_field(fields, name, dict[str, Raw]) or {}
-        set_field(inner, inner_name, value)
-        value = Raw(encode(inner)) if inner else None
-    if value is None:
-        fields.pop(name, None)
-    else:
-        fields[name] = value

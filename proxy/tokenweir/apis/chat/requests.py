@@ -6,7 +6,8 @@ from typing import Any
 
 from tokenweir.apis.message_content import build_message
 from tokenweir.apis.raw_json import encode
-from tokenweir.apis.requests import RequestDialect, own_call_effort, set_field, shared_options
+from tokenweir.apis.request_fields import own_call_effort, set_field, shared_options
+from tokenweir.apis.requests import RequestDialect
 from tokenweir.apis.thinking import thinking_options
 from tokenweir.apis.values import count_of, mapping, parse_any_number, typed
 from tokenweir.vendors.profiles import CAP_FIELDS, Profile

@@ -14,7 +14,8 @@ from msgspec import Raw
 from tokenweir.apis.cache_markers import MARKER
 from tokenweir.apis.message_content import build_message
 from tokenweir.apis.raw_json import JSON_ERRORS, encode, read_field, split_array, split_object
-from tokenweir.apis.requests import USUAL_FIELDS, RequestDialect, own_call_effort, set_field
+from tokenweir.apis.request_fields import own_call_effort, set_field
+from tokenweir.apis.requests import USUAL_FIELDS, RequestDialect
 from tokenweir.apis.thinking import thinking_options
 from tokenweir.apis.values import count_of, mapping, parse_any_number, typed
 from tokenweir.vendors.profiles import Profile

@@ -8,7 +8,8 @@ from msgspec import Raw
 
 from tokenweir.apis.message_content import build_message
 from tokenweir.apis.raw_json import encode, read_field, split_array, split_object
-from tokenweir.apis.requests import RequestDialect, own_call_effort, set_field, shared_options
+from tokenweir.apis.request_fields import own_call_effort, set_field, shared_options
+from tokenweir.apis.requests import RequestDialect
 from tokenweir.apis.responses.tool_items import TOOL_LISTS, read_tool_item, with_only
 from tokenweir.apis.values import count_of, mapping, parse_any_number, typed
 from tokenweir.vendors.profiles import Profile

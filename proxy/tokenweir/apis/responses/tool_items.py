@@ -8,7 +8,7 @@ from msgspec import Raw
 
 from tokenweir.apis.message_content import MESSAGE_OVERHEAD_TOKENS
 from tokenweir.apis.raw_json import encode, read_field, split_object
-from tokenweir.apis.requests import read_tool, set_field
+from tokenweir.apis.request_fields import read_tool, set_field
 from tokenweir.apis.values import mapping, typed
 from tokenweir_policies.core.conversation import Message
 from tokenweir_policies.core.tokens import count_tokens

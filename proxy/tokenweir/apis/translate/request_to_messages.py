@@ -9,7 +9,7 @@ from msgspec import Raw
 
 from tokenweir.apis.raw_json import encode, split_array
 from tokenweir.apis.replies import UNREADABLE
-from tokenweir.apis.requests import shared_options
+from tokenweir.apis.request_fields import shared_options
 from tokenweir.apis.translate import markers
 from tokenweir.apis.translate.content_to_messages import Turn, translate_messages
 from tokenweir.apis.translate.effort_to_thinking import may_think_on_a_budget, thinking_switches
